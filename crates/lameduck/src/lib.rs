@@ -1,0 +1,1 @@
+//! Graceful shutdown for Rust services.
