@@ -1,0 +1,50 @@
+//! What became of one request.
+
+use std::fmt;
+
+use http::StatusCode;
+
+/// What became of one request, as its client saw it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// A whole response arrived, with a status below 400.
+    Answered(StatusCode),
+    /// The server never ran it, so it is safe to retry: there was no connection, or HTTP/2 said so.
+    Refused(String),
+    /// A whole response arrived, with an error status.
+    Rejected(StatusCode),
+    /// It was sent and no whole response came. The client cannot know whether it ran.
+    Lost(String),
+}
+
+impl Outcome {
+    /// The outcome of a whole response with this status.
+    pub fn of(status: StatusCode) -> Self {
+        if status.as_u16() < 400 {
+            Self::Answered(status)
+        } else {
+            Self::Rejected(status)
+        }
+    }
+
+    /// Whether this is [`Answered`](Self::Answered).
+    pub fn is_answered(&self) -> bool {
+        matches!(self, Self::Answered(_))
+    }
+
+    /// Whether this is [`Refused`](Self::Refused).
+    pub fn is_refused(&self) -> bool {
+        matches!(self, Self::Refused(_))
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Answered(status) => write!(f, "answered: {status}"),
+            Self::Refused(why) => write!(f, "refused: {why}"),
+            Self::Rejected(status) => write!(f, "rejected: {status}"),
+            Self::Lost(why) => write!(f, "lost: {why}"),
+        }
+    }
+}
