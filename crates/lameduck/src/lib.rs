@@ -1,1 +1,72 @@
 //! Graceful shutdown for Rust services.
+//!
+//! [`run`] owns your process. It starts the service in the order that you write, and on a
+//! signal it stops taking work, finishes what it began, closes resources in reverse and exits
+//! before it is killed.
+//!
+//! ```no_run
+//! # #[derive(Clone)] struct Pool;
+//! # impl Pool {
+//! #     async fn connect(_: &str) -> std::io::Result<Self> { Ok(Self) }
+//! #     async fn close(&self) {}
+//! # }
+//! # fn routes(_: Pool) -> axum::Router { axum::Router::new() }
+//! # async fn send_mail(_: Pool, _: lameduck::CancellationToken) {}
+//! fn main() -> lameduck::Report {
+//!     lameduck::run(async |app| {
+//!         let db = app.step("connect", Pool::connect("postgres:///shop")).await?;
+//!         app.resource("postgres", db.clone(), async |db| db.close().await);
+//!
+//! #       #[cfg(feature = "http")]
+//!         app.serve(app.listen("http", "0.0.0.0:8080").await?, routes(db.clone()));
+//!         app.spawn("mailer", |stop| send_mail(db, stop));
+//!         Ok(())
+//!     })
+//! }
+//! ```
+//!
+//! # Promises
+//!
+//! 1. **Nothing lost.** A request sent on an open connection is answered. A message is handled,
+//!    or left for the next consumer.
+//! 2. **In order.** Nothing is closed while something that uses it still runs.
+//! 3. **On time.** The process is gone by its deadline whatever its code does, and sooner when
+//!    the work is done.
+//! 4. **Never silent.** Whatever had to be cut is named in the [`Report`], and the exit code
+//!    says so.
+//!
+//! Where they conflict, 1 and 2 yield to 3, and 4 always holds.
+//!
+//! # Where to look
+//!
+//! [`App`] is what a service registers its parts with, [`Phase`] is the order in which they
+//! stop, and [`Builder`] holds the settings.
+//!
+//! # Features
+//!
+//! - `http` (default): listeners, and an HTTP/1.1 and HTTP/2 server for any tower service.
+//! - `serde`: `Serialize` for the [`Report`].
+
+mod app;
+mod builder;
+mod consume;
+pub mod extend;
+#[cfg(feature = "http")]
+pub mod http;
+mod lifecycle;
+mod outcome;
+mod process;
+mod register;
+mod report;
+mod settings;
+mod signal;
+mod state;
+
+pub use app::App;
+pub use builder::{Builder, Handle, run};
+pub use outcome::{BoxError, Outcome, Result, ok};
+pub use report::{Cause, Failure, Fate, PhaseTime, Report, Straggler};
+pub use signal::{OnSignal, Signal};
+pub use state::{Phase, State};
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;

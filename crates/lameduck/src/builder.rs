@@ -1,0 +1,243 @@
+//! The two ways in: `run`, which owns the process, and `start`, which is a guest in it.
+
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+
+use crate::lifecycle::budget::Budget;
+use crate::lifecycle::conductor::conduct;
+use crate::lifecycle::narrator::Narrator;
+use crate::lifecycle::roster::Label;
+use crate::lifecycle::{Lifecycle, task};
+use crate::outcome::Fault;
+use crate::process::{self, Policy};
+use crate::settings::{Needs, Setting, Settings};
+use crate::{App, OnSignal, Phase, Report, Result, Signal};
+
+/// Runs a service with the default settings, until it has stopped. See [`Builder::run`].
+///
+/// ```no_run
+/// fn main() -> lameduck::Report {
+///     lameduck::run(async |app| {
+///         app.spawn("worker", async |stop| stop.cancelled().await);
+///         Ok(())
+///     })
+/// }
+/// ```
+#[track_caller]
+pub fn run(setup: impl AsyncFnOnce(App) -> Result) -> Report {
+    Builder::new().run(setup)
+}
+
+/// A service's settings.
+///
+/// A value that cannot work, such as a pause that leaves no time to drain, fails the start with a
+/// message that names it.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use lameduck::{Builder, OnSignal, Signal};
+///
+/// fn main() -> lameduck::Report {
+///     Builder::new()
+///         .deadline(Duration::from_secs(55))
+///         .on_signal(Signal::Hup, OnSignal::LeaveAlone)
+///         .run(async |app| {
+///             app.spawn("worker", async |stop| stop.cancelled().await);
+///             Ok(())
+///         })
+/// }
+/// ```
+#[derive(Debug, Default)]
+#[must_use = "a builder does nothing until you call `run` or `start`"]
+pub struct Builder {
+    settings: Settings,
+    policy: Policy,
+    runtime: Option<Runtime>,
+}
+
+impl Builder {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how long the whole shutdown may take. Keep it below the supervisor's own limit.
+    ///
+    /// The default is 25 s, inside the 30 s of Kubernetes; in a container elsewhere it is 9 s,
+    /// because Docker and Cloud Run kill at 10. Under [`run`](Self::run), the variable
+    /// `LAMEDUCK_DEADLINE` wins over this.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.settings.deadline = Some(Setting::new(deadline, "Builder::deadline"));
+        self
+    }
+
+    /// Sets how long servers go on accepting after readiness has failed, for the load balancers
+    /// that have not yet noticed. It is part of the deadline.
+    ///
+    /// The default is 5 s for a server under Kubernetes or a service with a
+    /// [registry](App::register), shrunk to fit a short deadline, and otherwise none. Under
+    /// [`run`](Self::run), the variable `LAMEDUCK_PAUSE` wins over this.
+    pub fn pause(mut self, pause: Duration) -> Self {
+        self.settings.pause = Some(Setting::new(pause, "Builder::pause"));
+        self
+    }
+
+    /// Sets the time that is kept back for `Workers`, and again for each of `Close` and `Flush`
+    /// that has work, however long the phases before them take. `Announce` hooks have this long,
+    /// plus the pause.
+    ///
+    /// The default is a tenth of the deadline, and at most 2 s.
+    pub fn reserve(mut self, reserve: Duration) -> Self {
+        self.settings.reserve = Some(Setting::new(reserve, "Builder::reserve"));
+        self
+    }
+
+    /// Sets what a signal does under [`run`](Self::run).
+    ///
+    /// By default all three drain, except that `Hup` is left alone if the process began with it
+    /// ignored, as under `nohup`. A repeated signal changes nothing, except that a second `Int`
+    /// stops at once. One within 250 ms of the first does not count, because a terminal and a
+    /// wrapper such as `npm` may both deliver the same Ctrl-C.
+    pub fn on_signal(mut self, signal: Signal, action: OnSignal) -> Self {
+        self.policy.insert(signal, action);
+        self
+    }
+
+    /// Gives [`run`](Self::run) a runtime to use in place of a new multi-threaded one. It needs
+    /// its time and I/O drivers: build it with `enable_all`.
+    pub fn runtime(mut self, runtime: Runtime) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// Runs a service until it has stopped. Call it from a plain `main`, without
+    /// `#[tokio::main]`, and return the report.
+    ///
+    /// Signal handlers are in place before `setup` is called. Servers, consumers and readiness
+    /// begin when it returns `Ok`. If it fails or panics, or a signal comes first, it is dropped
+    /// and whatever it had registered is stopped and closed, with no pause.
+    ///
+    /// From the moment a shutdown begins, the process is gone by the deadline. If the calling
+    /// thread is blocked, or a signal says to stop at once, the report is printed and the process
+    /// ends without this function returning. If it does return, the deadline still holds for
+    /// whatever `main` does next.
+    #[track_caller]
+    pub fn run(self, setup: impl AsyncFnOnce(App) -> Result) -> Report {
+        let label = Label::new("setup");
+        process::run(self.settings, self.policy, self.runtime, label, setup)
+    }
+
+    /// Starts a service on the current runtime, for a test or inside a larger program.
+    ///
+    /// The lifecycle is the same as under [`run`](Self::run), but it touches no signal, reads no
+    /// variable and never ends the process. It works on a paused clock. Its deadline holds only
+    /// while the runtime can still run tasks.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() {
+    /// let service = lameduck::Builder::new().start(async |app| {
+    ///     app.spawn("deaf worker", |_stop| std::future::pending::<()>());
+    ///     Ok(())
+    /// });
+    /// assert!(service.ready().await);
+    ///
+    /// service.shutdown("test");
+    /// let report = service.stopped().await;
+    /// assert_eq!(report.stragglers[0].name, "deaf worker");
+    /// assert_eq!(report.exit_code(), 124);
+    /// # }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as `tokio::spawn` does.
+    #[track_caller]
+    pub fn start<F, Fut>(self, setup: F) -> Handle
+    where
+        F: FnOnce(App) -> Fut + Send + 'static,
+        Fut: Future<Output = Result> + Send + 'static,
+    {
+        // Dropping a runtime inside another one panics.
+        self.runtime
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
+
+        let runtime = tokio::runtime::Handle::current();
+        let checked = self.settings.check(Needs::default());
+        let settings = match checked {
+            Ok(()) => self.settings,
+            Err(_) => Settings::default(),
+        };
+        let lifecycle = Lifecycle::new(runtime.clone(), settings, Narrator::Inline);
+        let app = App { lifecycle };
+
+        let (label, shard) = (Label::new("setup"), app.lifecycle.startup.setup.shard());
+        if let Err(message) = checked {
+            let fault = Fault::error(message);
+            app.lifecycle.fail(&Label::new("settings"), fault);
+        } else if let Some(ticket) = app.lifecycle.admit(shard, label.clone()) {
+            let app = app.clone();
+            task::spawn(&runtime, shard, ticket, async move {
+                let lifecycle = Arc::clone(&app.lifecycle);
+                lifecycle.start_up(label, async { setup(app).await }).await;
+            });
+        }
+
+        let lifecycle = Arc::clone(&app.lifecycle);
+        let conductor = runtime.spawn(async move {
+            lifecycle.stopping(Phase::Announce).await;
+            conduct(&lifecycle, Budget::starting_now(&settings)).await;
+        });
+        Handle {
+            app,
+            conductor,
+            location: Location::caller(),
+        }
+    }
+}
+
+/// A service that [`Builder::start`] started. Dropping the handle leaves the service running.
+#[derive(Debug)]
+#[must_use = "await `stopped` for the report"]
+pub struct Handle {
+    app: App,
+    conductor: JoinHandle<()>,
+    location: &'static Location<'static>,
+}
+
+impl Handle {
+    /// The same [`App`] that `setup` was given.
+    pub fn app(&self) -> &App {
+        &self.app
+    }
+
+    /// Waits for the start to end, and returns whether the service became ready. If it did not,
+    /// [`stopped`](Self::stopped) says why.
+    pub async fn ready(&self) -> bool {
+        self.app.ready().await
+    }
+
+    /// Begins a graceful shutdown, and returns at once.
+    pub fn shutdown(&self, reason: impl Into<String>) {
+        self.app.shutdown(reason);
+    }
+
+    /// Waits until the service has stopped. This does not ask it to.
+    pub async fn stopped(self) -> Report {
+        let lifecycle = self.app.lifecycle;
+        if let Err(error) = self.conductor.await {
+            let label = Label {
+                location: self.location,
+                ..Label::new("runtime")
+            };
+            lifecycle.fail(&label, Fault::error(error.to_string()));
+            return lifecycle.report_cut_short(None);
+        }
+        lifecycle.report()
+    }
+}

@@ -1,0 +1,111 @@
+//! For authors of servers and consumers. A service needs none of this.
+//!
+//! An integration is a long-lived task, from [`App::spawn_server`] or [`App::spawn_in`], that
+//! hands its work to [`Scope`]s. The built-in HTTP server works this way, with a scope for each
+//! connection.
+
+use std::borrow::Cow;
+use std::panic::Location;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use crate::lifecycle::roster::{Label, Shard, Ticket, Work};
+use crate::lifecycle::task;
+use crate::{App, Phase};
+
+/// A group of tasks that a phase waits for, and that says what in it would be lost.
+///
+/// The phase goes on until the scope, its clones, its tasks and its [`Busy`] guards are all
+/// dropped. At the phase's limit the tasks are aborted and each guard becomes a
+/// [`Straggler`](crate::Straggler). A scope with no guard is idle, and cutting it is clean.
+///
+/// Each scope has a lock of its own, so busy scopes do not slow each other down.
+///
+/// ```
+/// use std::panic::Location;
+/// use lameduck::{App, Phase, extend::Scope};
+///
+/// # async fn deliver(_: u64) {}
+/// #[track_caller]
+/// fn accept_mail(app: &App, id: u64) -> Option<()> {
+///     let scope = Scope::new(app, Phase::Drain, Location::caller())?;
+///     let busy = scope.busy(format!("mail {id}"))?;
+///     scope.spawn(async move {
+///         deliver(id).await;
+///         drop(busy);
+///     });
+///     Some(())
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Scope {
+    shard: Arc<Shard>,
+    runtime: Handle,
+    location: &'static Location<'static>,
+}
+
+impl Scope {
+    /// Opens a scope that `phase` waits for, or returns `None` if that phase is over.
+    ///
+    /// The report gives `location` as the source line of the scope's work, so pass on the user's.
+    pub fn new(app: &App, phase: Phase, location: &'static Location<'static>) -> Option<Self> {
+        Some(Self {
+            shard: app.lifecycle.stage(phase).tasks.nest()?,
+            runtime: app.lifecycle.runtime.clone(),
+            location,
+        })
+    }
+
+    /// Spawns a task that is aborted at the phase's limit, or never run if that has passed.
+    #[track_caller]
+    pub fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        match self.shard.enter(Work::Unnamed) {
+            Ok(ticket) => task::spawn(&self.runtime, &self.shard, ticket, task),
+            Err(_) => task::refused(&self.runtime),
+        }
+    }
+
+    /// Names work that is under way until the guard drops.
+    ///
+    /// Returns `None` if the scope has been cut, in which case the work should not begin.
+    pub fn busy(&self, name: impl Into<Cow<'static, str>>) -> Option<Busy> {
+        let work = Work::Named(Label {
+            name: name.into(),
+            since: Instant::now(),
+            location: self.location,
+        });
+        self.shard.enter(work).ok().map(Busy)
+    }
+}
+
+/// Work that is under way in a [`Scope`].
+#[derive(Debug)]
+#[must_use = "the work counts as finished as soon as this guard drops"]
+pub struct Busy(Ticket);
+
+impl Busy {
+    /// Moves `work` to a task that is [tracked](App::track) under this guard's name, so that it
+    /// can outlive the scope. If the scope has been cut, so is the work: it is dropped.
+    pub fn hand_over(&self, app: &App, work: impl Future<Output = ()> + Send + 'static) {
+        if let Some(label) = self.0.label_unless_cut() {
+            app.track_as(label, work);
+        }
+    }
+}
+
+/// Adds one to a count in the [report](crate::Report::counts), such as `"event streams ended"`.
+pub fn count(app: &App, what: &'static str) {
+    app.lifecycle.count(what);
+}
+
+/// Whether the service [owns its process](crate::Builder::run). If it does not, an integration
+/// should leave the environment and inherited file descriptors alone.
+pub fn owns_process(app: &App) -> bool {
+    app.lifecycle.settings.owns_process
+}

@@ -1,0 +1,97 @@
+//! How one deadline is shared among the phases, and a phase's time among its turns.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Phase;
+use crate::settings::{Needs, Settings};
+
+/// Long enough for a busy runtime to drop an aborted task.
+const LONGEST_GRACE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub(crate) deadline: Instant,
+    pub(crate) reserve: Duration,
+    /// How long aborted work is given to drop.
+    pub(crate) grace: Duration,
+    /// Nothing is cut later than this, which leaves time to drop it and, under `run`, to exit.
+    last_cut: Instant,
+}
+
+impl Budget {
+    pub(crate) fn starting_now(settings: &Settings) -> Self {
+        let length = settings.deadline().value;
+        let deadline = Instant::now() + length;
+        let reserve = settings.reserve().value;
+        let grace = LONGEST_GRACE.min(length / 40);
+        Self {
+            deadline,
+            reserve,
+            grace,
+            last_cut: deadline - grace * if settings.owns_process { 2 } else { 1 },
+        }
+    }
+
+    /// The latest that `phase` may end and leave each later phase its reserve.
+    pub(crate) fn limit(&self, phase: Phase, needs: Needs) -> Instant {
+        let later = [
+            (Phase::Workers, true),
+            (Phase::Close, needs.close),
+            (Phase::Flush, needs.flush),
+        ];
+        let reserves = later.iter().filter(|&&(it, busy)| busy && it > phase);
+        let reserved = self.reserve * reserves.count() as u32;
+        let limit = self.deadline.checked_sub(reserved);
+        limit.unwrap_or_else(Instant::now).min(self.last_cut)
+    }
+
+    /// A turn that has the rest of the phase to itself.
+    pub(crate) fn turn(&self, limit: Instant) -> Turn {
+        Turn {
+            limit,
+            grace: self.grace.min(self.reserve / 4),
+        }
+    }
+
+    /// Shares the time until `limit` among `count` turns, taken one after another.
+    pub(crate) fn turns(&self, limit: Instant, count: usize) -> Turns {
+        let left = limit.saturating_duration_since(Instant::now());
+        Turns {
+            last: self.turn(limit),
+            share: self.reserve.min(left).div_f64(count.max(1) as f64),
+        }
+    }
+}
+
+/// When some work is cut, and how long it then has to drop.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn {
+    pub(crate) limit: Instant,
+    pub(crate) grace: Duration,
+}
+
+/// A turn may use all the phase's time, but for an equal share of the reserve for each later one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turns {
+    last: Turn,
+    share: Duration,
+}
+
+impl Turns {
+    /// The turn that has `later` turns after it.
+    pub(crate) fn before(&self, later: usize) -> Turn {
+        if later == 0 {
+            return self.last;
+        }
+        let limit = self
+            .last
+            .limit
+            .checked_sub(self.share.mul_f64(later as f64));
+        Turn {
+            limit: limit.unwrap_or_else(Instant::now),
+            grace: self.last.grace.min(self.share / 2),
+        }
+    }
+}

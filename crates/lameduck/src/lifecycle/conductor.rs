@@ -1,0 +1,262 @@
+//! The shutdown itself: five phases under one deadline.
+//!
+//! The conductor never runs user code, and never waits for any without a limit. It cancels
+//! tokens, spawns on the user's runtime and aborts tasks, all of which return at once.
+
+use std::mem::ManuallyDrop;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use super::budget::{Budget, Turn};
+use super::closers::{Action, Closer};
+use super::narrator::Event;
+use super::roster::{Label, Roster};
+use super::{Lifecycle, lock, task};
+use crate::outcome::Fault;
+use crate::{Fate, Phase, State};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs every phase of a shutdown that has been triggered.
+pub(crate) async fn conduct(lifecycle: &Arc<Lifecycle>, budget: Budget) {
+    let conductor = Conductor { lifecycle, budget };
+    conductor.announce().await;
+    conductor.drain().await;
+    conductor.workers().await;
+    conductor.close(Phase::Close).await;
+    conductor.write_last_line().await;
+    conductor.close(Phase::Flush).await;
+
+    let mut record = lock(&lifecycle.record);
+    record.ended = Some(Instant::now());
+    lifecycle.set_state(State::Stopped, &mut record);
+}
+
+struct Conductor<'a> {
+    lifecycle: &'a Arc<Lifecycle>,
+    budget: Budget,
+}
+
+impl Conductor<'_> {
+    async fn announce(&self) {
+        let Self { lifecycle, budget } = *self;
+        let drain_limit = self.limit(Phase::Announce);
+        self.begin(Phase::Announce, drain_limit);
+        let report = lifecycle.report();
+        self.say(Event::Stopping(
+            report.cause,
+            lifecycle.settings.deadline().value,
+        ));
+
+        // A `setup` that blocks its thread may yet register something, so it goes first.
+        let turn = budget.turns(drain_limit, 2).before(1);
+        self.finish(&[&lifecycle.startup.setup], turn).await;
+
+        // Nobody sends to a service that was never ready.
+        let pause = match report.was_ready {
+            true => lifecycle.settings.pause(lifecycle.needs()).value,
+            false => Duration::ZERO,
+        };
+        let pause_by = Instant::now() + budget.reserve;
+        let turn = budget.turn(drain_limit.min(pause_by + pause));
+        let hooks = self.call(Phase::Announce, turn);
+
+        // The pause counts from the leaving of the registries, but a slow hook delays it by no
+        // more than one reserve, and may go on through it.
+        self.wait(&[hooks], pause_by.min(turn.limit)).await;
+        let pause_end = turn.limit.min(Instant::now() + pause);
+        self.finish(&[hooks], turn).await;
+        self.pause_until(pause_end).await;
+    }
+
+    async fn pause_until(&self, end: Instant) {
+        while let Some(left) = end.checked_duration_since(Instant::now())
+            && !left.is_zero()
+        {
+            self.say(Event::Pausing(left));
+            sleep(left.min(PROGRESS_INTERVAL)).await;
+        }
+    }
+
+    async fn drain(&self) {
+        let turn = self.budget.turn(self.limit(Phase::Drain));
+        self.begin(Phase::Drain, turn.limit);
+        self.finish(&[self.call(Phase::Drain, turn)], turn).await;
+    }
+
+    async fn workers(&self) {
+        let lifecycle = self.lifecycle;
+        let turns = self.budget.turns(self.limit(Phase::Workers), 2);
+        let tasks_follow = !lifecycle.stage(Phase::Workers).tasks.is_empty();
+        let turn = turns.before(usize::from(tasks_follow));
+        self.begin(Phase::Workers, turn.limit);
+        self.finish(&[&lifecycle.tracked_early], turn).await;
+
+        let turn = turns.before(0);
+        let tasks = self.call(Phase::Workers, turn);
+        self.finish(&[tasks, &lifecycle.tracked_late], turn).await;
+    }
+
+    /// `Close` or `Flush`: the phase's tasks and hooks together, then its closers one by one.
+    async fn close(&self, phase: Phase) {
+        let stage = self.lifecycle.stage(phase);
+        let count = stage.closers.len() + usize::from(!stage.tasks.is_empty());
+        let turns = self.budget.turns(self.limit(phase), count);
+        let turn = turns.before(stage.closers.len());
+        self.begin(phase, turn.limit);
+        self.finish(&[self.call(phase, turn)], turn).await;
+
+        while let Some(Closer { label, action }) = stage.closers.pop() {
+            let turn = turns.before(stage.closers.len());
+            let label = label.restarted();
+            lock(&self.lifecycle.record).turn_limit = Some(turn.limit);
+            *lock(&stage.closing) = Some(label.clone());
+            match action {
+                Action::Async(close) => self.close_on_runtime(label, close, turn).await,
+                Action::Blocking(close) => self.close_on_thread(label, close, turn).await,
+            }
+            *lock(&stage.closing) = None;
+        }
+    }
+
+    async fn close_on_runtime(
+        &self,
+        label: Label,
+        close: impl Future<Output = Result<(), Fault>> + Send + 'static,
+        turn: Turn,
+    ) {
+        let roster = Roster::default();
+        let (lifecycle, shard) = (Arc::clone(self.lifecycle), roster.shard());
+        if let Some(ticket) = lifecycle.admit(shard, label.clone()) {
+            task::spawn(&self.lifecycle.runtime, shard, ticket, async move {
+                if let Err(fault) = close.await {
+                    lifecycle.fail(&label, fault);
+                }
+            });
+            self.finish(&[&roster], turn).await;
+        }
+    }
+
+    async fn close_on_thread(
+        &self,
+        label: Label,
+        close: Box<dyn FnOnce(Duration) -> Result<(), Fault> + Send>,
+        turn: Turn,
+    ) {
+        let left = turn.limit.saturating_duration_since(Instant::now());
+        // A little less than it has, so that its own time-out fires first and says what it knows.
+        let offered = left - self.budget.grace.min(left / 10);
+        let runtime = self.lifecycle.runtime.clone();
+        let (done, result) = mpsc::channel();
+        // If there is no thread to be had, dropping the closure here would run user code.
+        let close = ManuallyDrop::new(close);
+        let thread = thread::Builder::new().name("lameduck-close".into());
+        if let Err(error) = thread.spawn(move || {
+            let _context = runtime.enter();
+            let _ = done.send(ManuallyDrop::into_inner(close)(offered));
+        }) {
+            let fault = Fault::error(format!("cannot start its thread: {error}"));
+            return self.lifecycle.fail(&label, fault);
+        }
+
+        // A paused clock would jump past a plain thread, but stands still for a blocking task.
+        let waiter = tokio::task::spawn_blocking(move || result.recv_timeout(left));
+        match self.narrate(waiter, || vec![label.clone()]).await {
+            Ok(Ok(Ok(()))) => {}
+            Ok(Ok(Err(fault))) => self.lifecycle.fail(&label, fault),
+            Ok(Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected)) | Err(_) => {
+                sleep_until(turn.limit).await;
+                self.lifecycle.give_up([(label, Fate::StillRunning)]);
+            }
+        }
+    }
+
+    /// Logs the outcome while there is still a flush to carry the line out.
+    async fn write_last_line(&self) {
+        let report = self.lifecycle.report();
+        let (written, wait) = oneshot::channel();
+        self.say(Event::Flushing {
+            elapsed: report.elapsed,
+            clean: report.is_clean(),
+            written,
+        });
+        let left = self.limit(Phase::Flush) - Instant::now();
+        let _ = timeout(left.min(self.budget.reserve) / 2, wait).await;
+    }
+
+    fn limit(&self, phase: Phase) -> Instant {
+        self.budget.limit(phase, self.lifecycle.needs())
+    }
+
+    fn begin(&self, phase: Phase, limit: Instant) {
+        let mut record = lock(&self.lifecycle.record);
+        record.phase_starts.push((phase, Instant::now()));
+        record.turn_limit = Some(limit);
+        self.lifecycle
+            .set_state(State::Stopping(phase), &mut record);
+        drop(record);
+        self.lifecycle.stage(phase).began.cancel();
+    }
+
+    /// Tells the phase's tasks to stop and its hooks to run.
+    fn call(&self, phase: Phase, turn: Turn) -> &Roster {
+        lock(&self.lifecycle.record).turn_limit = Some(turn.limit);
+        let stage = self.lifecycle.stage(phase);
+        stage.stop.cancel();
+        &stage.tasks
+    }
+
+    /// Waits for the rosters, in order, and at the turn's limit cuts whatever is left on them.
+    async fn finish(&self, rosters: &[&Roster], turn: Turn) {
+        if self.wait(rosters, turn.limit).await {
+            return;
+        }
+        let cut: Vec<_> = rosters.iter().flat_map(|roster| roster.cut()).collect();
+        let dropped_by = (Instant::now() + turn.grace).min(self.budget.deadline);
+        self.wait(rosters, dropped_by).await;
+        self.lifecycle
+            .give_up(cut.into_iter().map(|work| match work.is_still_there() {
+                true => (work.label, Fate::StillRunning),
+                false => (work.label, Fate::Cut),
+            }));
+    }
+
+    /// Whether the rosters finished by `limit`.
+    async fn wait(&self, rosters: &[&Roster], limit: Instant) -> bool {
+        let finished = timeout_at(limit, async {
+            for roster in rosters {
+                roster.finished().await;
+            }
+        });
+        let live = || {
+            let live = rosters.iter().flat_map(|roster| roster.look());
+            live.map(|work| work.label).collect()
+        };
+        self.narrate(finished, live).await.is_ok()
+    }
+
+    /// Awaits `future`, saying each second what it waits for.
+    async fn narrate<F: Future>(&self, future: F, live: impl Fn() -> Vec<Label>) -> F::Output {
+        let mut future = pin!(future);
+        loop {
+            if let Ok(output) = timeout(PROGRESS_INTERVAL, future.as_mut()).await {
+                return output;
+            }
+            if let State::Stopping(phase) = self.lifecycle.state() {
+                let left = self.lifecycle.time_left().unwrap_or_default();
+                let work = live();
+                self.say(Event::Waiting { phase, left, work });
+            }
+        }
+    }
+
+    fn say(&self, event: Event) {
+        self.lifecycle.narrator.say(event);
+    }
+}

@@ -1,0 +1,289 @@
+//! The state that an [`App`](crate::App) and its conductor share. It knows nothing of HTTP,
+//! signals or the environment.
+//!
+//! 1. `state` moves only forward, and only under `record`'s lock, so the first cause wins and a
+//!    service that has begun to stop never becomes ready.
+//! 2. `state` is stored before the token that announces it is cancelled.
+//! 3. No lock is held while user code runs.
+
+pub(crate) mod budget;
+pub(crate) mod closers;
+pub(crate) mod conductor;
+pub(crate) mod narrator;
+pub(crate) mod roster;
+pub(crate) mod startup;
+pub(crate) mod task;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::closers::{Closer, Closers};
+use self::narrator::{Event, Narrator};
+use self::roster::{Label, Roster, Shard, Ticket, Work};
+use crate::outcome::Fault;
+use crate::settings::{Needs, Settings};
+use crate::{Cause, Failure, Fate, Phase, PhaseTime, Report, Signal, State, Straggler};
+
+/// Locks a mutex whose data no panic can leave half-changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Debug)]
+pub(crate) struct Lifecycle {
+    /// The user's runtime.
+    pub(crate) runtime: Handle,
+    pub(crate) settings: Settings,
+    pub(crate) narrator: Narrator,
+    pub(crate) startup: startup::Startup,
+    /// Tracked work that finishes before the background tasks are told to stop.
+    pub(crate) tracked_early: Roster,
+    /// Work that was tracked during `Workers`, other than by early work.
+    pub(crate) tracked_late: Roster,
+    stages: [Stage; Phase::ALL.len()],
+    state: AtomicU8,
+    record: Mutex<Record>,
+}
+
+/// What belongs to one phase.
+#[derive(Debug, Default)]
+pub(crate) struct Stage {
+    began: CancellationToken,
+    /// Tells the phase's tasks and hooks that it is their turn.
+    pub(crate) stop: CancellationToken,
+    pub(crate) tasks: Roster,
+    pub(crate) closers: Closers,
+    /// The closer whose turn it is.
+    closing: Mutex<Option<Label>>,
+}
+
+#[derive(Debug)]
+struct Record {
+    /// Its cause is a placeholder until the state says that a shutdown has begun.
+    report: Report,
+    phase_starts: Vec<(Phase, Instant)>,
+    ended: Option<Instant>,
+    turn_limit: Option<Instant>,
+    server: bool,
+    registry: bool,
+}
+
+impl Lifecycle {
+    pub(crate) fn new(runtime: Handle, settings: Settings, narrator: Narrator) -> Arc<Self> {
+        Arc::new(Self {
+            runtime,
+            settings,
+            narrator,
+            startup: Default::default(),
+            tracked_early: Roster::default(),
+            tracked_late: Roster::default(),
+            stages: Default::default(),
+            state: AtomicU8::new(State::Starting.to_u8()),
+            record: Mutex::new(Record {
+                report: Report::new(Cause::Requested(String::new())),
+                phase_starts: Vec::new(),
+                ended: None,
+                turn_limit: None,
+                server: false,
+                registry: false,
+            }),
+        })
+    }
+
+    pub(crate) fn stage(&self, phase: Phase) -> &Stage {
+        &self.stages[phase as usize]
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> State {
+        State::from_u8(self.state.load(Ordering::Acquire))
+    }
+
+    fn set_state(&self, state: State, _locked: &mut Record) {
+        self.state.store(state.to_u8(), Ordering::Release);
+    }
+
+    /// Waits for `phase` to begin.
+    pub(crate) async fn stopping(&self, phase: Phase) {
+        // Polling a token takes a lock that all its waiters share, and every connection polls
+        // this on every request. So the token is polled only to leave a waker with it.
+        let mut began = pin!(self.stage(phase).began.cancelled());
+        let mut left: Option<Waker> = None;
+        poll_fn(|cx| {
+            if self.state() >= State::Stopping(phase) {
+                Poll::Ready(())
+            } else if left.as_ref().is_some_and(|it| it.will_wake(cx.waker())) {
+                Poll::Pending
+            } else {
+                left = Some(cx.waker().clone());
+                began.as_mut().poll(cx)
+            }
+        })
+        .await;
+    }
+
+    /// Awaits `future`, unless a shutdown has begun or begins first.
+    pub(crate) async fn unless_stopping<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.stopping(Phase::Announce) => None,
+            output = future => Some(output),
+        }
+    }
+
+    /// Begins the shutdown, unless it has begun.
+    pub(crate) fn trigger(&self, cause: Cause) {
+        self.trigger_with(cause, lock(&self.record));
+    }
+
+    fn trigger_with(&self, cause: Cause, mut record: MutexGuard<'_, Record>) {
+        if !self.state().is_stopping() {
+            record.report.cause = cause;
+            self.set_state(State::Stopping(Phase::Announce), &mut record);
+            drop(record);
+            self.stage(Phase::Announce).began.cancel();
+        }
+    }
+
+    /// Records a failure, and begins the shutdown if it has not begun.
+    pub(crate) fn fail(&self, label: &Label, fault: Fault) {
+        let mut record = lock(&self.record);
+        let failure = Failure {
+            name: label.name.to_string(),
+            during: self.state(),
+            message: fault.message,
+            panicked: fault.panicked,
+            location: label.location,
+        };
+        record.report.failures.push(failure.clone());
+        self.trigger_with(Cause::Failed(failure.name.clone()), record);
+        self.narrator.say(Event::Failed(failure));
+    }
+
+    /// Lists `label` on `shard`, or reports it as refused.
+    pub(crate) fn admit(&self, shard: &Arc<Shard>, label: Label) -> Option<Ticket> {
+        self.admit_work(shard, Work::Named(label))
+    }
+
+    pub(crate) fn admit_work(&self, shard: &Arc<Shard>, work: Work) -> Option<Ticket> {
+        match shard.enter(work) {
+            Ok(ticket) => return Some(ticket),
+            Err(Work::Named(label)) => self.give_up([(label, Fate::Refused)]),
+            Err(Work::Unnamed | Work::Nested(_)) => {}
+        }
+        None
+    }
+
+    /// Queues `closer` for `phase`, or reports it as refused.
+    pub(crate) fn close_in(&self, phase: Phase, closer: Closer) {
+        if let Err(closer) = self.stage(phase).closers.push(closer) {
+            self.give_up([(closer.label, Fate::Refused)]);
+        }
+    }
+
+    /// Records stragglers.
+    pub(crate) fn give_up(&self, work: impl IntoIterator<Item = (Label, Fate)>) {
+        let work = work.into_iter();
+        let mut stragglers: Vec<_> = work.map(|(it, fate)| self.straggler(it, fate)).collect();
+        stragglers.sort_by_key(|straggler| std::cmp::Reverse(straggler.age));
+        let recorded = stragglers.iter().cloned();
+        lock(&self.record).report.stragglers.extend(recorded);
+        self.narrator.say(Event::GaveUp(stragglers));
+    }
+
+    fn straggler(&self, label: Label, fate: Fate) -> Straggler {
+        Straggler {
+            name: label.name.into_owned(),
+            during: self.state(),
+            age: label.since.elapsed(),
+            fate,
+            location: label.location,
+        }
+    }
+
+    pub(crate) fn count(&self, what: &str) {
+        let counts = &mut lock(&self.record).report.counts;
+        *counts.entry(what.to_owned()).or_default() += 1;
+    }
+
+    pub(crate) fn note_server(&self) {
+        lock(&self.record).server = true;
+    }
+
+    pub(crate) fn note_registry(&self) {
+        lock(&self.record).registry = true;
+    }
+
+    pub(crate) fn needs(&self) -> Needs {
+        let has_work = |phase| {
+            let stage = self.stage(phase);
+            stage.closers.len() > 0 || !stage.tasks.is_empty()
+        };
+        let [announce, close, flush] = [Phase::Announce, Phase::Close, Phase::Flush].map(has_work);
+        let Record {
+            server, registry, ..
+        } = *lock(&self.record);
+        Needs {
+            server,
+            registry,
+            announce,
+            close,
+            flush,
+        }
+    }
+
+    pub(crate) fn time_left(&self) -> Option<Duration> {
+        let record = lock(&self.record);
+        self.state().is_stopping().then(|| match record.turn_limit {
+            Some(limit) => limit.saturating_duration_since(Instant::now()),
+            None => self.settings.deadline().value,
+        })
+    }
+
+    /// The report, as it stands.
+    pub(crate) fn report(&self) -> Report {
+        let record = lock(&self.record);
+        let end = record.ended.unwrap_or_else(Instant::now);
+        let starts = &record.phase_starts;
+        let ends = starts.iter().skip(1).map(|&(_, at)| at).chain([end]);
+        let time = |(&(phase, start), end): (_, Instant)| PhaseTime {
+            phase,
+            elapsed: end - start,
+        };
+        let phases: Vec<_> = starts.iter().zip(ends).map(time).collect();
+        Report {
+            elapsed: phases.iter().map(|time| time.elapsed).sum(),
+            phases,
+            ..record.report.clone()
+        }
+    }
+
+    /// The report of a process that ends now: whatever is live or has yet to run is cut.
+    pub(crate) fn report_cut_short(&self, signal: Option<Signal>) -> Report {
+        let tracked = [&self.tracked_early, &self.tracked_late];
+        let tasks = self.stages.iter().map(|stage| &stage.tasks);
+        let rosters = [&self.startup.setup]
+            .into_iter()
+            .chain(tracked)
+            .chain(tasks);
+        let live = rosters.flat_map(Roster::look).map(|it| it.label);
+        let unclosed = self.stages.iter().flat_map(|stage| {
+            let closing = lock(&stage.closing).clone();
+            closing.into_iter().chain(stage.closers.labels())
+        });
+
+        let mut report = self.report();
+        report.stopped_at_once = signal;
+        let cut = live.chain(unclosed).map(|it| self.straggler(it, Fate::Cut));
+        report.stragglers.extend(cut);
+        report
+    }
+}

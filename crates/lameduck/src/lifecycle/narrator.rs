@@ -1,0 +1,120 @@
+//! The lifecycle's log lines.
+//!
+//! A `tracing` subscriber is user code, and blocks when its pipe is full. Under `run` it is
+//! therefore called from a thread that nothing waits on without a limit.
+
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{io, thread};
+
+use tokio::sync::oneshot;
+use tracing::{error, info, warn};
+
+use super::roster::Label;
+use crate::report::{Rounded, Text};
+use crate::settings::Setting;
+use crate::{Cause, Failure, Phase, Straggler};
+
+/// How many names one line holds.
+const NAMES_PER_LINE: usize = 3;
+
+#[derive(Debug)]
+pub(crate) enum Event {
+    Step(String),
+    Ready {
+        deadline: Setting,
+        pause: Setting,
+        reserve: Setting,
+    },
+    Stopping(Cause, Duration),
+    Pausing(Duration),
+    Waiting {
+        phase: Phase,
+        left: Duration,
+        work: Vec<Label>,
+    },
+    Failed(Failure),
+    GaveUp(Vec<Straggler>),
+    /// The last line, and a sender that drops once it is written.
+    Flushing {
+        elapsed: Duration,
+        clean: bool,
+        written: oneshot::Sender<()>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Narrator {
+    Inline,
+    Thread(mpsc::Sender<Event>),
+}
+
+impl Narrator {
+    pub(crate) fn on_own_thread() -> io::Result<Self> {
+        let (sender, events) = mpsc::channel();
+        let thread = thread::Builder::new().name("lameduck-log".into());
+        thread.spawn(|| events.into_iter().for_each(emit))?;
+        Ok(Self::Thread(sender))
+    }
+
+    pub(crate) fn say(&self, event: Event) {
+        match self {
+            Self::Inline => emit(event),
+            // The thread ends early only if the subscriber panics, and the report needs neither.
+            Self::Thread(sender) => drop(sender.send(event)),
+        }
+    }
+}
+
+fn emit(event: Event) {
+    match event {
+        Event::Step(name) => info!(target: "lameduck", "starting: {}", Text(&name)),
+        Event::Ready {
+            deadline,
+            pause,
+            reserve,
+        } => info!(target: "lameduck", %deadline, %pause, %reserve, "ready"),
+        Event::Stopping(cause, deadline) => {
+            info!(target: "lameduck", %cause, deadline = %Rounded(deadline), "stopping");
+        }
+        Event::Pausing(left) => {
+            let left = Rounded(left);
+            info!(target: "lameduck", %left, "pausing, so that load balancers stop sending");
+        }
+        Event::Waiting {
+            phase,
+            left,
+            mut work,
+        } => {
+            work.sort_by_key(|label| label.since);
+            let names = first_few(&work, |label| {
+                format!("{} ({})", Text(&label.name), Rounded(label.since.elapsed()))
+            });
+            let names = names.unwrap_or_else(|| "idle connections".into());
+            info!(target: "lameduck", %phase, left = %Rounded(left), "waiting for {names}");
+        }
+        Event::Failed(failure) => error!(target: "lameduck", during = %failure.during, "{failure}"),
+        Event::GaveUp(stragglers) => {
+            if let Some(names) = first_few(&stragglers, Straggler::to_string) {
+                warn!(target: "lameduck", during = %stragglers[0].during, "{names}");
+            }
+        }
+        Event::Flushing {
+            elapsed,
+            clean,
+            written,
+        } => {
+            info!(target: "lameduck", clean, elapsed = %Rounded(elapsed), "stopped");
+            drop(written);
+        }
+    }
+}
+
+fn first_few<T>(items: &[T], describe: impl Fn(&T) -> String) -> Option<String> {
+    let names: Vec<_> = items.iter().take(NAMES_PER_LINE).map(describe).collect();
+    match items.len() - names.len() {
+        0 if names.is_empty() => None,
+        0 => Some(names.join(", ")),
+        more => Some(format!("{} and {more} more", names.join(", "))),
+    }
+}

@@ -1,0 +1,296 @@
+//! The live work that a phase waits for.
+//!
+//! A [`Roster`] is a few [`Shard`]s, so that threads seldom meet at a lock. Each piece of work
+//! holds a [`Ticket`] for its entry. The invariants:
+//!
+//! 1. A closed shard admits nothing, and never opens again.
+//! 2. [`Roster::finished`] closes the shards only while it holds all their locks and all are
+//!    empty. Work that enters its successor before it leaves is therefore never missed.
+//! 3. A shard that becomes empty wakes its watcher.
+//! 4. No lock is held while user code runs or a ticket drops. Locks are taken together only by
+//!    `finished`, in order.
+
+use std::borrow::Cow;
+use std::future::poll_fn;
+use std::panic::Location;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, PoisonError, Weak};
+#[cfg(not(all(test, lameduck_loom)))]
+use std::sync::{Mutex, MutexGuard};
+use std::task::{Context, Poll, Waker};
+
+#[cfg(all(test, lameduck_loom))]
+use loom::sync::{Mutex, MutexGuard};
+use slab::Slab;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+const SHARDS: usize = if cfg!(lameduck_loom) { 2 } else { 16 };
+/// An empty shard with more room than this gives its memory back.
+const KEPT_CAPACITY: usize = 256;
+
+/// How a piece of work appears in logs and in the report.
+#[derive(Clone, Debug)]
+pub(crate) struct Label {
+    pub(crate) name: Cow<'static, str>,
+    pub(crate) since: Instant,
+    pub(crate) location: &'static Location<'static>,
+}
+
+impl Label {
+    #[track_caller]
+    pub(crate) fn new(name: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            name: name.into(),
+            since: Instant::now(),
+            location: Location::caller(),
+        }
+    }
+
+    /// The same work, beginning now.
+    pub(crate) fn restarted(&self) -> Self {
+        Self {
+            since: Instant::now(),
+            ..self.clone()
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Work {
+    /// Something that is lost if it is cut.
+    Named(Label),
+    /// Something that may be cut without loss, such as the task of an idle connection.
+    Unnamed,
+    /// A shard with work of its own, which holds this entry for as long as it lives.
+    Nested(Weak<Shard>),
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// Tells this entry from a later one with the same key.
+    serial: u64,
+    work: Work,
+    task: Option<AbortHandle>,
+}
+
+#[derive(Debug, Default)]
+struct Entries {
+    live: Slab<Entry>,
+    next_serial: u64,
+    closed: bool,
+    watcher: Option<Waker>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Shard {
+    entries: Mutex<Entries>,
+    parent: OnceLock<Ticket>,
+}
+
+impl Shard {
+    /// Lists `work` until the ticket drops, or gives it back if the shard is closed.
+    pub(crate) fn enter(self: &Arc<Self>, work: Work) -> Result<Ticket, Work> {
+        let mut entries = self.lock();
+        if entries.closed {
+            return Err(work);
+        }
+        let (serial, task) = (entries.next_serial, None);
+        entries.next_serial += 1;
+        let key = entries.live.insert(Entry { serial, work, task });
+        Ok(Ticket {
+            shard: Arc::clone(self),
+            slot: Slot { key, serial },
+        })
+    }
+
+    /// Makes `task` the one to abort if the entry in `slot` is cut.
+    pub(crate) fn attach(&self, slot: Slot, task: AbortHandle) {
+        let mut entries = self.lock();
+        if entries.closed {
+            drop(entries);
+            task.abort();
+        } else if let Some(entry) = entries.get(slot) {
+            entry.task = Some(task);
+        }
+    }
+
+    /// Adds this shard's named work to `found`, and with [`Sweep::Cut`] aborts all its tasks.
+    fn sweep(self: &Arc<Self>, sweep: Sweep, found: &mut Vec<Sighting>) {
+        let (mut nested, mut tasks) = (Vec::new(), Vec::new());
+        let mut entries = self.lock();
+        entries.closed |= sweep == Sweep::Cut;
+        for (key, entry) in &mut entries.live {
+            match &entry.work {
+                Work::Named(label) => found.push(Sighting {
+                    label: label.clone(),
+                    shard: Arc::downgrade(self),
+                    slot: Slot {
+                        key,
+                        serial: entry.serial,
+                    },
+                }),
+                Work::Nested(shard) => nested.push(shard.clone()),
+                Work::Unnamed => {}
+            }
+            tasks.extend(entry.task.take_if(|_| sweep == Sweep::Cut));
+        }
+        drop(entries);
+
+        for shard in nested.iter().filter_map(Weak::upgrade) {
+            shard.sweep(sweep, found);
+        }
+        tasks.iter().for_each(AbortHandle::abort);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Entries {
+    fn get(&mut self, slot: Slot) -> Option<&mut Entry> {
+        let entry = self.live.get_mut(slot.key);
+        entry.filter(|entry| entry.serial == slot.serial)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sweep {
+    Look,
+    Cut,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    key: usize,
+    serial: u64,
+}
+
+/// Keeps a piece of work on its roster.
+#[derive(Debug)]
+pub(crate) struct Ticket {
+    shard: Arc<Shard>,
+    slot: Slot,
+}
+
+impl Ticket {
+    pub(crate) fn slot(&self) -> Slot {
+        self.slot
+    }
+
+    pub(crate) fn label_unless_cut(&self) -> Option<Label> {
+        let mut entries = self.shard.lock();
+        let cut = entries.closed;
+        match &entries.get(self.slot)?.work {
+            Work::Named(label) if !cut => Some(label.clone()),
+            _ => None,
+        }
+    }
+
+    /// Restarts the work's age, for a hook that has only been waiting for its phase.
+    pub(crate) fn restart(&self) {
+        if let Some(entry) = self.shard.lock().get(self.slot)
+            && let Work::Named(label) = &mut entry.work
+        {
+            *label = label.restarted();
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut entries = self.shard.lock();
+        let entry = entries.live.try_remove(self.slot.key);
+        let mut watcher = None;
+        if entries.live.is_empty() {
+            watcher = entries.watcher.take();
+            if entries.live.capacity() > KEPT_CAPACITY {
+                entries.live = Slab::new();
+            }
+        }
+        drop(entries);
+        drop(entry);
+        watcher.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Named work, as it was at one moment.
+#[derive(Debug)]
+pub(crate) struct Sighting {
+    pub(crate) label: Label,
+    shard: Weak<Shard>,
+    slot: Slot,
+}
+
+impl Sighting {
+    pub(crate) fn is_still_there(&self) -> bool {
+        let shard = self.shard.upgrade();
+        shard.is_some_and(|shard| shard.lock().get(self.slot).is_some())
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Roster {
+    shards: [Arc<Shard>; SHARDS],
+}
+
+impl Roster {
+    /// The calling thread's shard.
+    pub(crate) fn shard(&self) -> &Arc<Shard> {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            static MINE: usize = NEXT.fetch_add(1, Ordering::Relaxed) % SHARDS;
+        }
+        &self.shards[MINE.with(|mine| *mine)]
+    }
+
+    /// A new shard that stays on this roster for as long as it, or any of its tickets, lives.
+    pub(crate) fn nest(&self) -> Option<Arc<Shard>> {
+        let shard = Arc::new(Shard::default());
+        let ticket = self.shard().enter(Work::Nested(Arc::downgrade(&shard)));
+        shard.parent.set(ticket.ok()?).ok()?;
+        Some(shard)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.shards.iter().all(|shard| shard.lock().live.is_empty())
+    }
+
+    /// Waits until no work is left, and then admits no more. Only one task may wait at a time.
+    pub(crate) async fn finished(&self) {
+        poll_fn(|cx| self.poll_finished(cx)).await;
+    }
+
+    fn poll_finished(&self, cx: &Context<'_>) -> Poll<()> {
+        let mut shards = self.shards.each_ref().map(|shard| shard.lock());
+        if let Some(busy) = shards.iter_mut().find(|shard| !shard.live.is_empty()) {
+            busy.watcher = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        shards.iter_mut().for_each(|shard| shard.closed = true);
+        Poll::Ready(())
+    }
+
+    /// The named work that is live now.
+    pub(crate) fn look(&self) -> Vec<Sighting> {
+        self.sweep(Sweep::Look)
+    }
+
+    /// Admits no more, aborts every task, and returns the named work that was live.
+    pub(crate) fn cut(&self) -> Vec<Sighting> {
+        self.sweep(Sweep::Cut)
+    }
+
+    fn sweep(&self, sweep: Sweep) -> Vec<Sighting> {
+        let mut found = Vec::new();
+        for shard in &self.shards {
+            shard.sweep(sweep, &mut found);
+        }
+        found
+    }
+}
+
+#[cfg(all(test, lameduck_loom))]
+#[path = "roster_model.rs"]
+mod model;

@@ -1,0 +1,133 @@
+//! What tasks and hooks may return, and how their errors and panics become text.
+
+use std::any::Any;
+use std::error::Error;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::task::Poll;
+
+/// Any error. `?` converts most error types, strings and `anyhow::Error` into it.
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// What `setup` returns.
+pub type Result<T = (), E = BoxError> = std::result::Result<T, E>;
+
+/// `Ok(())`, with an error type that the compiler knows.
+///
+/// A hook that uses `?` and ends in `Ok(())` gives the compiler no way to infer its error type.
+/// End it with this instead.
+///
+/// ```
+/// # fn example(app: lameduck::App) {
+/// app.on(lameduck::Phase::Close, "remove lock file", async || {
+///     tokio::fs::remove_file("shop.lock").await?;
+///     lameduck::ok()
+/// });
+/// # }
+/// ```
+pub fn ok() -> Result {
+    Ok(())
+}
+
+/// What a task or hook may return: `()`, any `Result` whose error converts into a
+/// [`BoxError`], or nothing at all, as from an endless `loop`.
+///
+/// This trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "a task or hook cannot return `{Self}`",
+    note = "return `()` or a `Result`; end a body that uses `?` with `lameduck::ok()`"
+)]
+pub trait Outcome: sealed::IntoResult {}
+
+impl<T: sealed::IntoResult> Outcome for T {}
+
+pub(crate) mod sealed {
+    use super::{BoxError, Result};
+
+    pub trait IntoResult {
+        fn into_result(self) -> Result;
+    }
+
+    impl IntoResult for () {
+        fn into_result(self) -> Result {
+            Ok(())
+        }
+    }
+
+    impl<T, E: Into<BoxError>> IntoResult for Result<T, E> {
+        fn into_result(self) -> Result {
+            self.map(drop).map_err(Into::into)
+        }
+    }
+
+    // Stable Rust can name `!` only as a function's return type.
+    pub trait Returns {
+        type Output;
+    }
+
+    impl<T> Returns for fn() -> T {
+        type Output = T;
+    }
+
+    impl IntoResult for <fn() -> ! as Returns>::Output {
+        fn into_result(self) -> Result {
+            self
+        }
+    }
+}
+
+/// An error or a panic, already rendered: `Display` is user code, which the conductor never runs.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub(crate) message: String,
+    pub(crate) panicked: bool,
+}
+
+impl Fault {
+    pub(crate) fn error(message: impl Into<String>) -> Self {
+        Self {
+            message: message.into(),
+            panicked: false,
+        }
+    }
+
+    fn from_error(error: BoxError) -> Self {
+        let mut message = error.to_string();
+        for source in std::iter::successors(error.source(), |&error| error.source()) {
+            // Many errors repeat their source in their own message.
+            let source = source.to_string();
+            if !message.contains(&source) {
+                message = format!("{message}: {source}");
+            }
+        }
+        Self::error(message)
+    }
+
+    fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let literal = payload.downcast_ref::<&str>().copied();
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        Self {
+            message: literal.or(formatted).unwrap_or("no message").to_owned(),
+            panicked: true,
+        }
+    }
+}
+
+/// Calls user code.
+pub(crate) fn attempt<O: Outcome>(work: impl FnOnce() -> O) -> Result<(), Fault> {
+    let rendered = || work().into_result().map_err(Fault::from_error);
+    catch_unwind(AssertUnwindSafe(rendered)).unwrap_or_else(|panic| Err(Fault::from_panic(panic)))
+}
+
+/// Awaits user code.
+pub(crate) async fn attempt_async(work: impl Future<Output: Outcome>) -> Result<(), Fault> {
+    use sealed::IntoResult;
+
+    let mut rendered = pin!(async { work.await.into_result().map_err(Fault::from_error) });
+    poll_fn(|cx| {
+        catch_unwind(AssertUnwindSafe(|| rendered.as_mut().poll(cx)))
+            .unwrap_or_else(|panic| Poll::Ready(Err(Fault::from_panic(panic))))
+    })
+    .await
+}

@@ -1,0 +1,73 @@
+//! Ending the process without the main thread, and leaving word of why.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::environment;
+use super::watchdog::Watchdog;
+use crate::Report;
+
+/// How long the last words may take, should standard error be a full pipe.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+/// The default `terminationMessagePath`.
+const TERMINATION_LOG: &str = "/dev/termination-log";
+/// The kubelet keeps only this much of the file, and from its end.
+const TERMINATION_LOG_LIMIT: usize = 4096;
+
+pub(super) struct Exit {
+    watchdog: Watchdog,
+    /// Standard error, without the lock that a blocked thread may hold.
+    stderr: Option<std::fs::File>,
+}
+
+impl Exit {
+    pub(super) fn new(watchdog: Watchdog) -> Self {
+        #[cfg(unix)]
+        let stderr = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned();
+        #[cfg(windows)]
+        let stderr = std::os::windows::io::AsHandle::as_handle(&io::stderr()).try_clone_to_owned();
+        let stderr = stderr.ok().map(Into::into);
+        Self { watchdog, stderr }
+    }
+
+    pub(super) fn no_later_than(&self, limit: Instant) {
+        self.watchdog.arm(limit.into_std());
+    }
+
+    /// Keeps a failure's exit code should the watchdog fire. It never reports a clean stop.
+    pub(super) fn expect(&self, report: &Report) {
+        if !report.is_clean() {
+            self.watchdog.set_exit_code(report.exit_code());
+        }
+    }
+
+    pub(super) fn now(&self, report: &Report) -> ! {
+        self.expect(report);
+        self.no_later_than(Instant::now() + LAST_WORDS);
+        write_termination_log(report);
+        if let Some(mut stderr) = self.stderr.as_ref() {
+            let _ = stderr.write_all(format!("{report}\n").as_bytes());
+        }
+        signal_hook::low_level::exit(report.exit_code().into())
+    }
+}
+
+/// After an unclean stop under Kubernetes, puts the report where `kubectl describe` shows it.
+pub(super) fn write_termination_log(report: &Report) {
+    if report.is_clean() || !environment::is_kubernetes() {
+        return;
+    }
+    let mut text = report.to_string();
+    while text.len() > TERMINATION_LOG_LIMIT {
+        text.pop();
+    }
+    // The kubelet makes the file. If the pod has moved it, standard error still has the report.
+    let file = OpenOptions::new()
+        .write(true)
+        .truncate(true)
+        .open(TERMINATION_LOG);
+    let _ = file.and_then(|mut file| file.write_all(text.as_bytes()));
+}

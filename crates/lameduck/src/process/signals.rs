@@ -1,0 +1,121 @@
+//! Listening for signals, and deciding what each one means.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::lifecycle::Lifecycle;
+use crate::{Cause, OnSignal, Signal};
+
+/// A terminal signals the whole process group, and a wrapper in it may pass its own copy on.
+const SAME_KEYPRESS: Duration = Duration::from_millis(250);
+
+/// The user's choices. A signal that is absent has its default.
+pub(crate) type Policy = HashMap<Signal, OnSignal>;
+
+type Source = Box<dyn FnMut(&mut Context<'_>) -> Poll<Option<()>> + Send>;
+
+pub(super) struct Signals {
+    sources: Vec<(Signal, OnSignal, Source)>,
+}
+
+impl Signals {
+    /// Installs the handlers. They deliver to the runtime that this is called in.
+    pub(super) fn install(policy: &Policy) -> io::Result<Self> {
+        let mut sources = Vec::new();
+        for signal in [Signal::Term, Signal::Int, Signal::Hup] {
+            let default = match signal {
+                Signal::Hup if os::hangup_is_ignored() => OnSignal::LeaveAlone,
+                _ => OnSignal::Drain,
+            };
+            let action = policy.get(&signal).copied().unwrap_or(default);
+            if action != OnSignal::LeaveAlone {
+                let listening = os::listen(signal)?.into_iter();
+                sources.extend(listening.map(|source| (signal, action, source)));
+            }
+        }
+        Ok(Self { sources })
+    }
+
+    /// Begins the shutdown on a signal that drains, and returns one that stops at once.
+    pub(super) async fn until_stop_at_once(mut self, lifecycle: &Lifecycle) -> Signal {
+        let mut first_interrupt = None;
+        loop {
+            let (signal, action) = poll_fn(|cx| self.poll_next(cx)).await;
+            lifecycle.trigger(Cause::Signal(signal));
+            let impatient = signal == Signal::Int
+                && first_interrupt.get_or_insert_with(Instant::now).elapsed() > SAME_KEYPRESS;
+            if impatient || action == OnSignal::StopAtOnce {
+                return signal;
+            }
+        }
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<(Signal, OnSignal)> {
+        for (signal, action, source) in &mut self.sources {
+            if source(cx) == Poll::Ready(Some(())) {
+                return Poll::Ready((*signal, *action));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+macro_rules! source {
+    ($stream:expr) => {{
+        let mut stream = $stream;
+        Box::new(move |cx: &mut Context<'_>| stream.poll_recv(cx)) as Source
+    }};
+}
+
+#[cfg(unix)]
+mod os {
+    use tokio::signal::unix::{self, SignalKind};
+
+    use super::*;
+
+    pub(super) fn listen(signal: Signal) -> io::Result<Vec<Source>> {
+        let kind = match signal {
+            Signal::Term => SignalKind::terminate(),
+            Signal::Int => SignalKind::interrupt(),
+            Signal::Hup => SignalKind::hangup(),
+        };
+        Ok(vec![source!(unix::signal(kind)?)])
+    }
+
+    // Every crate that wraps `sigaction` leaves it unsafe, even to read with.
+    #[allow(unsafe_code)]
+    pub(super) fn hangup_is_ignored() -> bool {
+        // SAFETY: all zeroes is a valid `sigaction`. With a null new action the call changes
+        // nothing, and only writes the current one through a pointer that is valid for it.
+        unsafe {
+            let mut current: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
+                && current.sa_sigaction == libc::SIG_IGN
+        }
+    }
+}
+
+#[cfg(windows)]
+mod os {
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+
+    use super::*;
+
+    // The logoff event is left out: only services get it, and for any user who logs off.
+    pub(super) fn listen(signal: Signal) -> io::Result<Vec<Source>> {
+        Ok(match signal {
+            Signal::Term => vec![source!(ctrl_close()?), source!(ctrl_shutdown()?)],
+            Signal::Int => vec![source!(ctrl_c()?), source!(ctrl_break()?)],
+            Signal::Hup => Vec::new(),
+        })
+    }
+
+    pub(super) fn hangup_is_ignored() -> bool {
+        false
+    }
+}

@@ -1,0 +1,54 @@
+//! Telling systemd how the service is doing, as `sd_notify(3)` describes.
+
+use std::sync::Arc;
+
+use sd_notify::NotifyState;
+
+use crate::lifecycle::Lifecycle;
+use crate::{Phase, State};
+
+/// Sends `READY`, `STOPPING` and a `STATUS` for each state, until the last phase has begun.
+pub(super) async fn notify(lifecycle: Arc<Lifecycle>) {
+    if std::env::var_os("NOTIFY_SOCKET").is_none() {
+        return;
+    }
+    send(None, State::Starting).await;
+    if lifecycle.ready().await {
+        send(Some(NotifyState::Ready), State::Running).await;
+    }
+    let mut stopping = Some(NotifyState::Stopping);
+    for phase in Phase::ALL {
+        lifecycle.stopping(phase).await;
+        send(stopping.take(), State::Stopping(phase)).await;
+    }
+}
+
+async fn send(change: Option<NotifyState<'static>>, state: State) {
+    let status = match state {
+        State::Stopping(phase) => format!("stopping: {phase}"),
+        state => state.to_string(),
+    };
+    // Sending blocks while the supervisor's queue is full. A supervisor that is gone has no
+    // bearing on the shutdown, so errors are dropped.
+    let _ = tokio::task::spawn_blocking(move || {
+        let status = NotifyState::Status(&status);
+        sd_notify::notify(&change.into_iter().chain([status]).collect::<Vec<_>>())
+    })
+    .await;
+}
+
+/// Pings systemd's watchdog from the current runtime, which must be the user's: a ping from our
+/// own thread would go on while the service was stuck.
+pub(super) fn ping_watchdog() {
+    let Some(timeout) = sd_notify::watchdog_enabled().filter(|it| !it.is_zero()) else {
+        return;
+    };
+    tokio::spawn(async move {
+        loop {
+            let ping = || sd_notify::notify(&[NotifyState::Watchdog]);
+            let _ = tokio::task::spawn_blocking(ping).await;
+            // The interval that `sd_watchdog_enabled(3)` recommends.
+            tokio::time::sleep(timeout / 2).await;
+        }
+    });
+}

@@ -1,0 +1,221 @@
+//! What happened during a shutdown, as data.
+
+#[cfg(feature = "serde")]
+mod serialize;
+mod table;
+
+use std::fmt;
+use std::io::Write;
+use std::panic::Location;
+use std::process::{ExitCode, Termination};
+use std::time::Duration;
+
+pub(crate) use table::{Rounded, Text};
+
+use crate::{Phase, Signal, State};
+
+/// The exit code for work cut at a limit, as `timeout(1)` has it.
+pub(crate) const EXIT_CUT: u8 = 124;
+
+/// What happened when a service stopped.
+///
+/// Return it from `main`: it prints as a short table on standard error and sets the
+/// [exit code](Self::exit_code). With the `serde` feature it serializes, with durations in
+/// seconds.
+///
+/// ```text
+/// lameduck: stopped after 23s, exit 124 (SIGTERM)
+///   announce  5s
+///   drain     18s
+///             cut: POST /export, 41.2s old (src/main.rs:14)
+///   workers   2ms
+/// ```
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+#[must_use = "return the report from `main`, or the exit code will not tell what was cut"]
+pub struct Report {
+    /// What began the shutdown.
+    pub cause: Cause,
+    /// Whether the service was ever [`Running`](State::Running).
+    pub was_ready: bool,
+    /// The start-up [step](crate::App::step) that the shutdown interrupted.
+    pub interrupted_step: Option<String>,
+    /// The signal that stopped the process at once, without waiting for the phases.
+    pub stopped_at_once: Option<Signal>,
+    /// The time from the cause to the end of the last phase.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::seconds"))]
+    pub elapsed: Duration,
+    /// The phases that began, in order.
+    pub phases: Vec<PhaseTime>,
+    /// Errors and panics, in the order in which they happened.
+    pub failures: Vec<Failure>,
+    /// Work that did not get to finish.
+    pub stragglers: Vec<Straggler>,
+    /// Counts of what was ended on purpose, such as event streams. They leave the stop clean.
+    pub counts: std::collections::BTreeMap<String, u64>,
+}
+
+impl Report {
+    pub(crate) fn new(cause: Cause) -> Self {
+        Self {
+            cause,
+            was_ready: false,
+            interrupted_step: None,
+            stopped_at_once: None,
+            elapsed: Duration::ZERO,
+            phases: Vec::new(),
+            failures: Vec::new(),
+            stragglers: Vec::new(),
+            counts: Default::default(),
+        }
+    }
+
+    /// The report of a service that could not begin to start.
+    pub(crate) fn unstarted(name: &str, message: String, at: &'static Location<'static>) -> Self {
+        let mut report = Self::new(Cause::Failed(name.to_owned()));
+        report.failures.push(Failure {
+            name: name.to_owned(),
+            during: State::Starting,
+            message,
+            panicked: false,
+            location: at,
+        });
+        report
+    }
+
+    /// Whether nothing failed and nothing was cut.
+    pub fn is_clean(&self) -> bool {
+        self.exit_code() == 0
+    }
+
+    /// The process's exit code: the first of these that applies.
+    ///
+    /// | Code | Meaning |
+    /// |---|---|
+    /// | 128 + n | Stopped at once by signal n. |
+    /// | 1 | Something failed. |
+    /// | 124 | Work was cut at a limit. |
+    /// | 0 | Clean. |
+    pub fn exit_code(&self) -> u8 {
+        match self.stopped_at_once {
+            Some(signal) => signal.exit_code(),
+            None if !self.failures.is_empty() => 1,
+            None if !self.stragglers.is_empty() => EXIT_CUT,
+            None => 0,
+        }
+    }
+}
+
+impl Termination for Report {
+    fn report(self) -> ExitCode {
+        // One write, so that the table stays in one piece. If standard error is gone, the exit
+        // code is all that is left to speak with.
+        let _ = std::io::stderr().write_all(format!("{self}\n").as_bytes());
+        ExitCode::from(self.exit_code())
+    }
+}
+
+/// What began a shutdown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The process received a signal.
+    Signal(Signal),
+    /// The service asked to stop, for this reason.
+    Requested(String),
+    /// The work of this name failed. It is the first of [`Report::failures`].
+    Failed(String),
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signal(signal) => signal.fmt(f),
+            Self::Requested(reason) => Text(reason).fmt(f),
+            Self::Failed(name) => write!(f, "{} failed", Text(name)),
+        }
+    }
+}
+
+/// How long a phase took.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct PhaseTime {
+    /// Which phase.
+    pub phase: Phase,
+    /// How long it took.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::seconds"))]
+    pub elapsed: Duration,
+}
+
+/// An error or a panic in a step, task, hook or resource.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Failure {
+    /// The name that the work was registered under.
+    pub name: String,
+    /// The service's state when it failed.
+    pub during: State,
+    /// The error and its sources, or the panic's message.
+    pub message: String,
+    /// Whether it was a panic.
+    pub panicked: bool,
+    /// The source line that registered the work.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::text"))]
+    pub location: &'static Location<'static>,
+}
+
+/// Work that did not get to finish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Straggler {
+    /// The name that the work was registered under. A request is its method and path, never its
+    /// query or headers.
+    pub name: String,
+    /// The service's state when it gave up on the work.
+    pub during: State,
+    /// How long the work had been under way.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::seconds"))]
+    pub age: Duration,
+    /// What became of it.
+    pub fate: Fate,
+    /// The source line that started it.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize::text"))]
+    pub location: &'static Location<'static>,
+}
+
+/// What became of a [`Straggler`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It was aborted and dropped, or ended with the process.
+    Cut,
+    /// It could not be dropped, because it or its thread is blocked, and was left running.
+    StillRunning,
+    /// It was never started, because its phase was already over.
+    Refused,
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cut => "cut",
+            Self::StillRunning => "still running",
+            Self::Refused => "refused",
+        })
+    }
+}
