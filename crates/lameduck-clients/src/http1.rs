@@ -217,6 +217,14 @@ impl Connection {
         }
     }
 
+    /// Waits until the server has sent something or closed, and parses nothing.
+    pub async fn readable(&mut self) -> io::Result<()> {
+        if self.unread.is_empty() {
+            self.fill().await?;
+        }
+        Ok(())
+    }
+
     /// Whether another request may be sent: the server has neither said that it will close, nor
     /// been seen to.
     pub fn is_reusable(&mut self) -> bool {

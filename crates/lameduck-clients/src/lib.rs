@@ -18,7 +18,7 @@ pub mod websocket;
 
 use bytes::Bytes;
 
-pub use load::{Load, Record, Reuse};
+pub use load::{Load, Record, Reuse, next_id};
 pub use outcome::Outcome;
 pub use target::{Io, Protocol, Stream, Target, tls_config};
 

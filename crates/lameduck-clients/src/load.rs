@@ -15,7 +15,11 @@ use crate::{Outcome, Protocol, Request, Target, http1, http2};
 /// Keeps a client whose connections are refused from spinning.
 const REFUSAL_BACKOFF: Duration = Duration::from_millis(20);
 
-static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+/// A request id that is unique in this process.
+pub fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
 
 /// Whether a client keeps its connection between requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,7 +142,7 @@ impl Load {
     }
 
     async fn attempt(&self, kept: &mut Option<Connection>) -> Record {
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let id = next_id();
         let request = (self.request)(id);
         let began = Instant::now();
         let record = |sent, reused, outcome| Record {

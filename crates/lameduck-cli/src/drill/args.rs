@@ -1,0 +1,211 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+
+use super::scenario::Scenario;
+use super::signal::Signal;
+
+const EXAMPLES: &str = "\
+Examples:
+  lameduck drill --url 'http://127.0.0.1:8080/work?ms=20' -- ./server --flag
+  lameduck drill --url http://127.0.0.1:8080/orders --during 'systemctl restart shop'
+
+Exit status: 0 everything held, 1 something failed, 2 the drill could not run or judge.";
+
+// URLs and headers stay strings here, because clap repeats a value that it rejects, and they may
+// hold secrets.
+#[derive(Debug, clap::Args)]
+#[command(
+    arg_required_else_help = true,
+    override_usage = "lameduck drill [OPTIONS] --url <URL> -- <COMMAND>...\n       \
+                      lameduck drill [OPTIONS] --url <URL> --during <CMD>",
+    after_help = EXAMPLES
+)]
+pub(crate) struct Args {
+    /// Where to send requests; repeat it to mix several. {id} becomes a unique number
+    #[arg(long, required_unless_present = "list")]
+    pub(super) url: Vec<String>,
+
+    /// The service to start, and its arguments
+    #[arg(last = true, conflicts_with = "during")]
+    pub(super) command: Vec<OsString>,
+
+    /// How to print the report
+    #[arg(long, value_enum, default_value = "text")]
+    pub(super) format: Format,
+
+    /// How many clients send at once
+    #[arg(long, value_name = "N", default_value = "64", value_parser = value_parser!(u16).range(1..=1000))]
+    pub(super) clients: u16,
+
+    /// The most requests a second, over all clients [default: 200 with --during]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub(super) rate: Option<u32>,
+
+    /// Also send load over HTTP/2 (by prior knowledge to an http:// URL)
+    #[arg(long)]
+    pub(super) http2: bool,
+
+    #[command(flatten)]
+    pub(super) request: RequestArgs,
+
+    #[command(flatten)]
+    pub(super) scenarios: ScenarioArgs,
+
+    #[command(flatten)]
+    pub(super) restart: RestartArgs,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Requests, as in curl")]
+pub(super) struct RequestArgs {
+    /// The method [default: GET, or POST with a body]
+    #[arg(short = 'X', long = "request", value_name = "METHOD")]
+    pub(super) method: Option<String>,
+
+    /// A header for every URL, as 'Name: value', or @FILE of them
+    #[arg(short = 'H', long)]
+    pub(super) header: Vec<String>,
+
+    /// The body, or @FILE to read it from, dropping line breaks
+    #[arg(short, long, group = "body", allow_hyphen_values = true)]
+    pub(super) data: Vec<String>,
+
+    /// The body, or @FILE to send unchanged
+    #[arg(long, group = "body", value_name = "DATA", allow_hyphen_values = true)]
+    pub(super) data_binary: Vec<String>,
+
+    /// The body, even if it begins with @
+    #[arg(long, group = "body", value_name = "DATA", allow_hyphen_values = true)]
+    pub(super) data_raw: Vec<String>,
+
+    /// A JSON body, or @FILE, with the headers that go with it
+    #[arg(long, group = "body", value_name = "DATA")]
+    pub(super) json: Option<String>,
+
+    /// Trust the PEM certificates in FILE instead of the system's
+    #[arg(long, value_name = "FILE")]
+    pub(super) cacert: Option<PathBuf>,
+
+    /// Connect to this Unix socket instead of the URL's host
+    #[arg(long, value_name = "PATH")]
+    pub(super) unix_socket: Option<PathBuf>,
+
+    /// How long a client waits to connect, and then for its answer
+    #[arg(short, long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
+    pub(super) max_time: Duration,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Scenarios")]
+#[group(conflicts_with = "during")]
+pub(super) struct ScenarioArgs {
+    /// List the scenarios and exit
+    #[arg(long)]
+    pub(super) list: bool,
+
+    /// Run only these scenarios
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Scenario::named)]
+    pub(super) only: Vec<Scenario>,
+
+    /// Leave out these scenarios
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Scenario::named)]
+    pub(super) skip: Vec<Scenario>,
+
+    /// Run each scenario N times
+    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u16).range(1..=1000))]
+    pub(super) repeat: u16,
+
+    /// The signal that stops the service
+    #[arg(long, value_name = "NAME", default_value = "TERM")]
+    pub(super) signal: Signal,
+
+    /// How long after the signal the service is killed
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
+    pub(super) grace: Duration,
+
+    /// How long the service may take to answer after it is started
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
+    pub(super) start_timeout: Duration,
+
+    /// A readiness probe, which must fail while traffic is still served
+    #[arg(long, value_name = "URL")]
+    pub(super) ready_url: Option<String>,
+
+    /// How long traffic must still be served after readiness fails
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = duration, requires = "ready_url")]
+    pub(super) min_pause: Duration,
+
+    /// A WebSocket, which must get a Close frame
+    #[arg(long, value_name = "URL")]
+    pub(super) websocket_url: Option<String>,
+
+    /// An event stream, which must be ended between events
+    #[arg(long, value_name = "URL")]
+    pub(super) sse_url: Option<String>,
+
+    /// A gRPC server, whose health must turn NOT_SERVING. A path names one service in it
+    #[arg(long, value_name = "URL")]
+    pub(super) grpc_url: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "A service that is already running")]
+pub(super) struct RestartArgs {
+    /// Start no service: keep load on the URL while this shell command runs
+    #[arg(long, value_name = "CMD")]
+    pub(super) during: Option<String>,
+
+    /// How long the load goes on after CMD has finished
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = duration, conflicts_with = "command")]
+    pub(super) settle: Duration,
+
+    /// How long CMD may run before it is ended
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = positive_duration, conflicts_with = "command")]
+    pub(super) time_limit: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Format {
+    Text,
+    Json,
+    Junit,
+}
+
+/// A bare number is seconds, as in the library's settings.
+fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration
+        .filter(|duration| *duration <= Duration::from_secs(24 * 60 * 60))
+        .ok_or_else(|| "expected a time such as 30s, 500ms or 2m, up to 24h".into())
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        Duration::ZERO => Err("it must be more than zero".into()),
+        duration => Ok(duration),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_read_as_people_type_it() {
+        for text in ["1.5", "1.5s", " 1500ms ", "1s 500ms"] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(1500)), "{text}");
+        }
+        for text in ["", "-1", "NaN", "inf", "soon", "25h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

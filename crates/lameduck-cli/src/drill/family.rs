@@ -1,0 +1,137 @@
+//! Every process that a command has started.
+//!
+//! The command gets a process group of its own. On Linux the drill is also a subreaper, so a
+//! process that leaves the group, or whose parent dies, stays its descendant and is found in
+//! `/proc`. Elsewhere only the group is known.
+
+use std::collections::HashSet;
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
+use tokio::process::{Child, Command};
+use tokio::time::sleep;
+
+use super::words::one_line;
+
+const POLL: Duration = Duration::from_millis(5);
+
+/// A process in uninterruptible sleep outlasts even SIGKILL, so that wait is bounded too.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct Family {
+    pub(super) leader: Pid,
+    /// Descendants from before the command started, such as the `tee` of a shell's `> >(tee log)`.
+    strangers: HashSet<Pid>,
+}
+
+#[derive(Debug)]
+struct Process {
+    pid: Pid,
+    parent: Pid,
+    name: String,
+    zombie: bool,
+}
+
+impl Family {
+    pub(super) fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
+        #[cfg(target_os = "linux")]
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        let strangers = descendants(&HashSet::new())
+            .into_iter()
+            .map(|process| process.pid)
+            .collect();
+        let child = command.process_group(0).spawn()?;
+        let leader = (child.id().and_then(|id| Pid::from_raw(id as i32)))
+            .expect("a child that has not been waited for has an id");
+        Ok((child, Self { leader, strangers }))
+    }
+
+    /// Signals them all. One that has just gone is no error.
+    pub(super) fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(self.leader, signal);
+        for process in descendants(&self.strangers) {
+            if rustix::process::getpgid(Some(process.pid)).is_ok_and(|group| group != self.leader) {
+                let _ = kill_process(process.pid, signal);
+            }
+        }
+    }
+
+    /// Waits up to `patience` for them all to exit, and names those that have not.
+    pub(super) async fn survivors(&self, patience: Duration) -> Vec<String> {
+        let began = Instant::now();
+        loop {
+            let living = self.living();
+            if living.is_empty() || began.elapsed() >= patience {
+                return living;
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Kills them all, including any that are forked meanwhile.
+    pub(super) async fn kill(&self) {
+        let began = Instant::now();
+        while !self.living().is_empty() && began.elapsed() < KILL_PATIENCE {
+            self.signal(Signal::KILL);
+            sleep(POLL).await;
+        }
+    }
+
+    fn living(&self) -> Vec<String> {
+        if cfg!(not(target_os = "linux")) {
+            let group = rustix::process::test_kill_process_group(self.leader);
+            return Vec::from_iter(
+                group
+                    .ok()
+                    .map(|()| format!("process group {}", self.leader)),
+            );
+        }
+        let mut living = Vec::new();
+        for process in descendants(&self.strangers) {
+            if !process.zombie {
+                living.push(format!("{} (pid {})", process.name, process.pid));
+            } else if process.pid != self.leader {
+                // An adopted orphan is ours to reap. The leader is tokio's.
+                let _ = waitpid(Some(process.pid), WaitOptions::NOHANG);
+            }
+        }
+        living
+    }
+}
+
+/// This process's descendants, but for `excluded` and theirs.
+fn descendants(excluded: &HashSet<Pid>) -> Vec<Process> {
+    let mut others: Vec<_> = (std::fs::read_dir("/proc").into_iter().flatten().flatten())
+        .filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?))
+        .filter(|process| !excluded.contains(&process.pid))
+        .collect();
+    let mut found = Vec::new();
+    let mut parents = vec![rustix::process::getpid()];
+    while let Some(parent) = parents.pop() {
+        for child in others.extract_if(.., |process| process.parent == parent) {
+            parents.push(child.pid);
+            found.push(child);
+        }
+    }
+    found
+}
+
+impl Process {
+    /// See proc_pid_stat(5). The name may itself hold spaces and brackets.
+    fn read(pid: i32) -> Option<Self> {
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<_> = rest.split(' ').collect();
+        let (state, parent, threads) = (*fields.first()?, fields.get(1)?, *fields.get(17)?);
+        Some(Self {
+            pid: Pid::from_raw(pid)?,
+            parent: Pid::from_raw(parent.parse().ok()?)?,
+            name: one_line(name),
+            // The state is the main thread's, and other threads may still hold the sockets.
+            zombie: state == "Z" && threads == "1",
+        })
+    }
+}

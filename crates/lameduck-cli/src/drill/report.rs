@@ -1,0 +1,174 @@
+//! What the drill found. Serialised, this is the JSON output.
+
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use serde::Serialize;
+
+use super::advice::Advice;
+use super::signal::Signal;
+use super::tally::{Counts, Timeline, Unanswered};
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Verdict {
+    Pass,
+    Inconclusive,
+    Fail,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Report {
+    pub(super) verdict: Verdict,
+    pub(super) requests: Counts,
+    pub(super) scenarios: Vec<Judgement>,
+    pub(super) error: Option<Trouble>,
+}
+
+/// All the runs of one scenario.
+#[derive(Debug, Serialize)]
+pub(super) struct Judgement {
+    pub(super) name: &'static str,
+    pub(super) verdict: Verdict,
+    pub(super) summary: String,
+    pub(super) requests: Counts,
+    pub(super) advice: Option<&'static Advice>,
+    pub(super) runs: Vec<Run>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Run {
+    pub(super) verdict: Verdict,
+    pub(super) summary: String,
+    pub(super) seconds: f64,
+    pub(super) requests: Counts,
+    /// Of the service, or of the `--during` command.
+    pub(super) exit: Option<Exit>,
+    pub(super) unanswered: Vec<Unanswered>,
+    pub(super) timeline: Option<Timeline>,
+    /// Kept only if the run did not pass.
+    pub(super) output: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Exit {
+    /// Since the signal, or since the `--during` command began.
+    pub(super) seconds: f64,
+    #[serde(flatten)]
+    pub(super) status: Status,
+    /// Whether the drill gave up waiting and killed it.
+    pub(super) killed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub(super) struct Status {
+    pub(super) code: Option<i32>,
+    pub(super) signal: Option<i32>,
+}
+
+/// Why the drill could not run, or could not go on.
+#[derive(Debug, Serialize)]
+pub(super) struct Trouble {
+    pub(super) message: String,
+    pub(super) output: Option<String>,
+}
+
+impl Report {
+    pub(super) fn new(scenarios: Vec<Judgement>, error: Option<Trouble>) -> Self {
+        let verdicts = scenarios.iter().map(|scenario| scenario.verdict);
+        let unfinished = error.as_ref().map(|_| Verdict::Inconclusive);
+        Self {
+            verdict: verdicts
+                .chain(unfinished)
+                .max()
+                .unwrap_or(Verdict::Inconclusive),
+            requests: scenarios.iter().map(|scenario| scenario.requests).sum(),
+            scenarios,
+            error,
+        }
+    }
+}
+
+impl Judgement {
+    /// The worst run decides.
+    pub(super) fn new(name: &'static str, advice: &'static Advice, runs: Vec<Run>) -> Self {
+        let (verdict, summary) = match worst(&runs) {
+            None => (
+                Verdict::Inconclusive,
+                "not run, because the service does not stop".into(),
+            ),
+            Some(run) if runs.len() == 1 => (run.verdict, run.summary.clone()),
+            Some(run) => {
+                let alike = runs
+                    .iter()
+                    .filter(|other| other.verdict == run.verdict)
+                    .count();
+                let summary = format!("{alike} of {} runs, such as: {}", runs.len(), run.summary);
+                (run.verdict, summary)
+            }
+        };
+        Self {
+            name,
+            verdict,
+            summary,
+            requests: runs.iter().map(|run| run.requests).sum(),
+            advice: (verdict == Verdict::Fail).then_some(advice),
+            runs,
+        }
+    }
+
+    pub(super) fn worst_run(&self) -> Option<&Run> {
+        worst(&self.runs)
+    }
+}
+
+/// The first of the worst.
+fn worst(runs: &[Run]) -> Option<&Run> {
+    runs.iter().rev().max_by_key(|run| run.verdict)
+}
+
+impl Status {
+    pub(super) const KILLED: Self = Self {
+        code: None,
+        signal: Some(rustix::process::Signal::KILL.as_raw()),
+    };
+
+    /// Exiting with 0, or ending by the stop signal, as the JVM and some others do once they have
+    /// drained.
+    pub(super) fn is_clean(self, stop: Signal) -> bool {
+        let stop = stop.raw.as_raw();
+        self.code == Some(0) || self.code == Some(128 + stop) || self.signal == Some(stop)
+    }
+}
+
+impl From<ExitStatus> for Status {
+    fn from(status: ExitStatus) -> Self {
+        Self {
+            code: status.code(),
+            signal: status.signal(),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.code, self.signal.unwrap_or_default()) {
+            (Some(code), _) => write!(f, "exited with {code}"),
+            (None, number) => match Signal::numbered(number) {
+                Some(signal) => write!(f, "died of {signal}"),
+                None => write!(f, "died of signal {number}"),
+            },
+        }
+    }
+}
+
+impl From<String> for Trouble {
+    fn from(message: String) -> Self {
+        Self {
+            message,
+            output: None,
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! `--during`: keeps load on a running service while a command restarts it.
+
+use std::io;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use tokio::process::Command;
+use tokio::time::{interval_at, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::advice;
+use super::family::Family;
+use super::plan::Restart;
+use super::render::Screen;
+use super::report::{Exit, Judgement, Report, Run, Status, Verdict};
+use super::tally::Tally;
+use super::traffic::{Shape, Traffic};
+use super::words::span;
+
+const HEALTH_CHECK: Duration = Duration::from_secs(1);
+const PROGRESS_EVERY: Duration = Duration::from_secs(10);
+/// How long the command gets to tidy up when it has to be ended.
+const COMMAND_GRACE: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(
+    plan: &Restart,
+    screen: &Screen,
+    interrupted: &CancellationToken,
+) -> Report {
+    match observe(plan, screen, interrupted).await {
+        Ok(run) => {
+            let judgement = Judgement::new("during", &advice::RESTART, vec![run]);
+            screen.judged(&judgement);
+            Report::new(vec![judgement], None)
+        }
+        Err(message) => Report::new(Vec::new(), Some(message.into())),
+    }
+}
+
+async fn observe(
+    plan: &Restart,
+    screen: &Screen,
+    interrupted: &CancellationToken,
+) -> Result<Run, String> {
+    let began = Instant::now();
+    let mut tally = Tally::new();
+    let shape = Shape {
+        kinds: plan.clients.kinds(),
+        latencies: &[],
+        until_refused: false,
+        max_time: plan.clients.warm_up_limit() + plan.time_limit + COMMAND_GRACE + plan.settle,
+    };
+    let mut traffic = Traffic::start(&plan.clients, shape);
+    screen.progress("checking that the service is healthy".into());
+    let warm_up = traffic.warm_up(HEALTH_CHECK, &mut tally);
+    interrupted
+        .run_until_cancelled(warm_up)
+        .await
+        .ok_or("interrupted")?;
+    if let Some(complaint) = tally.complaint() {
+        return Err(format!(
+            "the service is not healthy, so the command was not run: {complaint}"
+        ));
+    }
+
+    screen.note("the service is healthy under load; running the command");
+    let zero = Instant::now();
+    let mut restart = std::pin::pin!(async {
+        let exit = run_command(plan, interrupted).await?;
+        interrupted.run_until_cancelled(sleep(plan.settle)).await;
+        io::Result::Ok(exit)
+    });
+    let mut progress = interval_at((zero + PROGRESS_EVERY).into(), PROGRESS_EVERY);
+    let exit = loop {
+        tokio::select! {
+            exit = &mut restart => break exit.map_err(|error| format!("cannot run the command: {error}"))?,
+            Some(record) = traffic.next() => tally.record(&record),
+            _ = progress.tick() => screen.note(&format!("{} s: {}", zero.elapsed().as_secs(), tally.counts)),
+        }
+    };
+    interrupted
+        .run_until_cancelled(traffic.finish(&mut tally))
+        .await;
+
+    let counts = tally.counts;
+    let doubt = if interrupted.is_cancelled() {
+        Some("the drill was interrupted".into())
+    } else if exit.killed {
+        Some(format!(
+            "the command was ended after {} (--time-limit)",
+            span(plan.time_limit)
+        ))
+    } else {
+        (exit.status.code != Some(0)).then(|| format!("the command {}", exit.status))
+    };
+    Ok(Run {
+        verdict: match doubt {
+            _ if counts.unanswered() > 0 => Verdict::Fail,
+            Some(_) => Verdict::Inconclusive,
+            None => Verdict::Pass,
+        },
+        summary: match doubt {
+            Some(doubt) => format!("{counts}; {doubt}"),
+            None => format!("{counts} in {}", span(began.elapsed())),
+        },
+        seconds: began.elapsed().as_secs_f64(),
+        requests: counts,
+        exit: Some(exit),
+        unanswered: tally.unanswered(zero),
+        timeline: tally.timeline(zero, Instant::now()),
+        output: None,
+    })
+}
+
+/// What a command that finishes leaves running is left alone, for that may be the new service.
+async fn run_command(plan: &Restart, interrupted: &CancellationToken) -> io::Result<Exit> {
+    let began = Instant::now();
+    let mut shell = Command::new("sh");
+    // Standard output is the report's. A pipe would break under such a service when the drill exits.
+    shell
+        .arg("-c")
+        .arg(&plan.command)
+        .stdin(Stdio::null())
+        .stdout(io::stderr());
+    let (mut child, family) = Family::spawn(&mut shell)?;
+
+    let finished = interrupted
+        .run_until_cancelled(timeout(plan.time_limit, child.wait()))
+        .await;
+    let seconds = began.elapsed().as_secs_f64();
+    let (status, killed) = match finished {
+        Some(Ok(status)) => (status?.into(), false),
+        _ => {
+            family.signal(Signal::TERM);
+            let (status, _) = tokio::join!(
+                timeout(COMMAND_GRACE, child.wait()),
+                family.survivors(COMMAND_GRACE)
+            );
+            family.kill().await;
+            (
+                status
+                    .ok()
+                    .and_then(Result::ok)
+                    .map_or(Status::KILLED, Status::from),
+                true,
+            )
+        }
+    };
+    Ok(Exit {
+        seconds,
+        status,
+        killed,
+    })
+}

@@ -1,0 +1,266 @@
+//! Outcomes, counted in bounded memory however long the load runs.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::AddAssign;
+use std::time::{Duration, Instant};
+
+use lameduck_clients::{Outcome, Record};
+use serde::Serialize;
+
+use super::words::{count, one_line};
+
+/// With more buckets than this, neighbours are merged.
+const MAX_BUCKETS: usize = 8192;
+/// How many requests of each kind of failure are listed one by one.
+const MAX_LISTED: u64 = 100;
+const COLUMNS_BEFORE: u32 = 10;
+const COLUMNS_AFTER: u32 = 40;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(super) struct Counts {
+    pub(super) answered: u64,
+    pub(super) refused: u64,
+    pub(super) rejected: u64,
+    pub(super) lost: u64,
+}
+
+/// A request that was not answered.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Unanswered {
+    pub(super) id: u64,
+    /// Since the signal, or since the `--during` command began.
+    pub(super) seconds: f64,
+    pub(super) outcome: &'static str,
+    pub(super) detail: String,
+}
+
+/// Counts in equal steps of time. Step number `zero` begins at the signal.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Timeline {
+    pub(super) step_seconds: f64,
+    pub(super) zero: usize,
+    pub(super) steps: Vec<Counts>,
+}
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    pub(super) counts: Counts,
+    origin: Instant,
+    last: Instant,
+    bucket_width: Duration,
+    buckets: Vec<Counts>,
+    /// Their times are from `origin`.
+    listed: Vec<Unanswered>,
+}
+
+impl Counts {
+    pub(super) fn total(&self) -> u64 {
+        self.answered + self.unanswered()
+    }
+
+    pub(super) fn unanswered(&self) -> u64 {
+        self.refused + self.rejected + self.lost
+    }
+
+    pub(super) fn by_name(&self) -> [(&'static str, u64); 4] {
+        [
+            ("answered", self.answered),
+            ("refused", self.refused),
+            ("rejected", self.rejected),
+            ("lost", self.lost),
+        ]
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.answered += other.answered;
+        self.refused += other.refused;
+        self.rejected += other.rejected;
+        self.lost += other.lost;
+    }
+}
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        let mut sum = Self::default();
+        counts.for_each(|counts| sum += counts);
+        sum
+    }
+}
+
+/// The worst first: `2 lost, 64 refused, 900 answered`.
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> = (self.by_name().into_iter().rev())
+            .filter(|&(name, number)| number > 0 || name == "answered")
+            .map(|(name, number)| format!("{number} {name}"))
+            .collect();
+        f.write_str(&parts.join(", "))
+    }
+}
+
+impl Tally {
+    pub(super) fn new() -> Self {
+        let origin = Instant::now();
+        Self {
+            counts: Counts::default(),
+            origin,
+            last: origin,
+            bucket_width: Duration::from_millis(1),
+            buckets: Vec::new(),
+            listed: Vec::new(),
+        }
+    }
+
+    pub(super) fn record(&mut self, record: &Record) {
+        // A connection that is never made takes a retransmission or a timeout to say so.
+        let at = if record.sent.is_some() {
+            record.ended
+        } else {
+            record.began
+        };
+        self.add(record.id, at, &record.outcome);
+    }
+
+    pub(super) fn add(&mut self, id: u64, at: Instant, outcome: &Outcome) {
+        let mut one = Counts::default();
+        let (counter, so_far, failure) = match outcome {
+            Outcome::Answered(_) => (&mut one.answered, self.counts.answered, None),
+            Outcome::Refused(why) => (
+                &mut one.refused,
+                self.counts.refused,
+                Some(("refused", why.clone())),
+            ),
+            Outcome::Rejected(status) => (
+                &mut one.rejected,
+                self.counts.rejected,
+                Some(("rejected", status.to_string())),
+            ),
+            Outcome::Lost(why) => (&mut one.lost, self.counts.lost, Some(("lost", why.clone()))),
+        };
+        *counter = 1;
+        self.counts += one;
+        *self.bucket(at) += one;
+        self.last = self.last.max(at);
+        if let Some((outcome, detail)) = failure
+            && so_far < MAX_LISTED
+        {
+            self.listed.push(Unanswered {
+                id,
+                seconds: (at - self.origin).as_secs_f64(),
+                outcome,
+                detail: one_line(&detail),
+            });
+        }
+    }
+
+    /// Says what went wrong, if any request was not answered.
+    pub(super) fn complaint(&self) -> Option<String> {
+        let first = self.listed.first()?;
+        Some(format!(
+            "{} of {} failed (the first was {}: {})",
+            self.counts.unanswered(),
+            count(self.counts.total(), "request"),
+            first.outcome,
+            first.detail
+        ))
+    }
+
+    /// The first of the requests that were not answered, timed from `zero`.
+    pub(super) fn unanswered(&self, zero: Instant) -> Vec<Unanswered> {
+        let offset = (zero - self.origin).as_secs_f64();
+        let mut listed = self.listed.clone();
+        for request in &mut listed {
+            request.seconds = ((request.seconds - offset) * 1e6).round() / 1e6;
+        }
+        listed
+    }
+
+    /// From a little before `zero` until `end` or the last outcome.
+    pub(super) fn timeline(&self, zero: Instant, end: Instant) -> Option<Timeline> {
+        if self.buckets.is_empty() {
+            return None;
+        }
+        // Each step is a whole number of buckets, or a steady load would look uneven.
+        let buckets_after = self.index(end.max(self.last).max(zero)) - self.index(zero) + 1;
+        let per_step = buckets_after.div_ceil(COLUMNS_AFTER as usize).max(2);
+        let before = (self.index(zero) / per_step).min(COLUMNS_BEFORE as usize);
+        let first = self.index(zero) - before * per_step;
+        let steps = (0..before + buckets_after.div_ceil(per_step))
+            .map(|step| {
+                self.buckets
+                    .iter()
+                    .skip(first + step * per_step)
+                    .take(per_step)
+                    .copied()
+                    .sum()
+            })
+            .collect();
+        Some(Timeline {
+            step_seconds: (self.bucket_width * per_step as u32).as_secs_f64(),
+            zero: before,
+            steps,
+        })
+    }
+
+    fn index(&self, at: Instant) -> usize {
+        ((at - self.origin).as_nanos() / self.bucket_width.as_nanos()) as usize
+    }
+
+    fn bucket(&mut self, at: Instant) -> &mut Counts {
+        while self.index(at) >= MAX_BUCKETS {
+            self.bucket_width *= 2;
+            self.buckets = (self
+                .buckets
+                .chunks(2)
+                .map(|pair| pair.iter().copied().sum()))
+            .collect();
+        }
+        let index = self.index(at);
+        if index >= self.buckets.len() {
+            self.buckets.resize(index + 1, Counts::default());
+        }
+        &mut self.buckets[index]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_day_of_failures_is_counted_exactly_in_bounded_memory() {
+        let mut tally = Tally::new();
+        let zero = tally.origin;
+        for second in 0..86_400 {
+            tally.add(
+                second,
+                zero + Duration::from_secs(second),
+                &Outcome::Lost("reset".into()),
+            );
+        }
+        assert!(tally.buckets.len() <= MAX_BUCKETS);
+        assert_eq!(tally.listed.len() as u64, MAX_LISTED);
+        let steps = tally.timeline(zero, zero).unwrap().steps;
+        assert!(steps.len() <= COLUMNS_AFTER as usize);
+        assert_eq!(steps.into_iter().sum::<Counts>().lost, 86_400);
+    }
+
+    #[test]
+    fn outcomes_fall_on_their_own_side_of_the_signal() {
+        let mut tally = Tally::new();
+        let zero = tally.origin + Duration::from_millis(500);
+        tally.add(
+            1,
+            zero - Duration::from_millis(2),
+            &Outcome::of(http::StatusCode::OK),
+        );
+        tally.add(2, zero, &Outcome::Lost("reset".into()));
+        let timeline = tally.timeline(zero, zero + Duration::from_secs(1)).unwrap();
+        assert_eq!(timeline.steps[timeline.zero - 1].answered, 1);
+        assert_eq!(timeline.steps[timeline.zero].lost, 1);
+        assert_eq!(tally.unanswered(zero)[0].seconds, 0.0);
+    }
+}

@@ -1,0 +1,164 @@
+//! The clients, shared out over the URLs and kinds of connection.
+
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream, SelectAll};
+use lameduck_clients::{Load, Protocol, Record, Reuse};
+use tokio_util::sync::CancellationToken;
+
+use super::plan::Clients;
+use super::tally::Tally;
+
+pub(super) type Kind = (Protocol, Reuse);
+
+pub(super) const FRESH: Kind = (Protocol::Http1, Reuse::Fresh);
+pub(super) const KEPT: Kind = (Protocol::Http1, Reuse::Kept);
+pub(super) const HTTP2: Kind = (Protocol::Http2, Reuse::Kept);
+
+/// Each closed connection holds one of about 28,000 local ports for a second or more.
+const MAX_CONNECTS_PER_SECOND: u32 = 5000;
+const MAX_REQUESTS_PER_SECOND: u32 = 100_000;
+
+/// Running load. Dropping it stops the clients.
+pub(super) struct Traffic {
+    records: SelectAll<BoxStream<'static, (usize, Record)>>,
+    groups: Vec<Group>,
+    stop: CancellationToken,
+    /// Whether any request went on a connection that had carried another.
+    pub(super) reused: bool,
+}
+
+/// The clients of one URL and kind. A slow URL therefore never starves a fast one.
+struct Group {
+    url: usize,
+    clients: u64,
+    answered: u64,
+    fastest: Duration,
+}
+
+/// What differs between one load and another.
+pub(super) struct Shape<'a> {
+    pub(super) kinds: &'a [Kind],
+    /// Each URL's fastest answer, if known.
+    pub(super) latencies: &'a [Duration],
+    pub(super) until_refused: bool,
+    pub(super) max_time: Duration,
+}
+
+impl Clients {
+    /// The longest that a healthy service can take to give every client an answer.
+    pub(super) fn warm_up_limit(&self) -> Duration {
+        let round = self.count as u64 / u64::from(self.rate.unwrap_or(u32::MAX)) + 1;
+        2 * (self.patience + Duration::from_secs(round))
+    }
+
+    /// Every kind of connection that was asked for.
+    pub(super) fn kinds(&self) -> &'static [Kind] {
+        if self.http2 {
+            &[FRESH, KEPT, HTTP2]
+        } else {
+            &[FRESH, KEPT]
+        }
+    }
+}
+
+impl Traffic {
+    pub(super) fn start(plan: &Clients, shape: Shape<'_>) -> Self {
+        let mut traffic = Self {
+            records: SelectAll::new(),
+            groups: Vec::new(),
+            stop: CancellationToken::new(),
+            reused: false,
+        };
+        let groups = plan.urls.len() * shape.kinds.len();
+        let total = plan.count.max(groups);
+        let pace = |rate: u32| Duration::from_secs(total as u64) / rate;
+        for (url, endpoint) in plan.urls.iter().enumerate() {
+            for &(protocol, reuse) in shape.kinds {
+                let group = traffic.groups.len();
+                let clients = total / groups + usize::from(group < total % groups);
+                let interval = match (plan.rate, reuse) {
+                    (Some(rate), _) => pace(rate),
+                    (None, Reuse::Fresh) => pace(MAX_CONNECTS_PER_SECOND),
+                    (None, Reuse::Kept) => Duration::ZERO,
+                };
+                let rate = plan.rate.unwrap_or(MAX_REQUESTS_PER_SECOND);
+                let template = endpoint.clone();
+                let load = Load {
+                    clients,
+                    protocol,
+                    reuse,
+                    // An interval of one latency slows nobody, but staggers the clients, so that
+                    // the signal finds some at every point of a request.
+                    interval: interval.max(shape.latencies.get(url).copied().unwrap_or_default()),
+                    patience: plan.patience,
+                    until_refused: shape.until_refused,
+                    max_time: shape.max_time,
+                    max_requests: shape.max_time.div_duration_f64(pace(rate)) as u64 + 1,
+                    ..Load::new(&endpoint.target, move |id| template.request(id))
+                };
+                let mut receiver = load.start(&traffic.stop);
+                let records = stream::poll_fn(move |cx| receiver.poll_recv(cx));
+                traffic
+                    .records
+                    .push(records.map(move |record| (group, record)).boxed());
+                traffic.groups.push(Group {
+                    url,
+                    clients: clients as u64,
+                    answered: 0,
+                    fastest: Duration::MAX,
+                });
+            }
+        }
+        traffic
+    }
+
+    /// The next outcome, or `None` once every client has stopped. Cancel safe.
+    pub(super) async fn next(&mut self) -> Option<Record> {
+        let (group, record) = self.records.next().await?;
+        self.reused |= record.reused;
+        if let (true, Some(sent)) = (record.outcome.is_answered(), record.sent) {
+            let group = &mut self.groups[group];
+            group.answered += 1;
+            group.fastest = group.fastest.min(record.ended - sent);
+        }
+        Some(record)
+    }
+
+    /// Runs for at least `duration` and until each group has had an answer per client, or until a
+    /// request fails.
+    pub(super) async fn warm_up(&mut self, duration: Duration, tally: &mut Tally) {
+        let began = Instant::now();
+        while let Some(record) = self.next().await {
+            tally.record(&record);
+            let warm = self
+                .groups
+                .iter()
+                .all(|group| group.answered >= group.clients);
+            if !record.outcome.is_answered() || warm && began.elapsed() >= duration {
+                return;
+            }
+        }
+    }
+
+    /// Begins no more requests, and sees those begun to their end.
+    pub(super) async fn finish(&mut self, tally: &mut Tally) {
+        self.stop.cancel();
+        while let Some(record) = self.next().await {
+            tally.record(&record);
+        }
+    }
+
+    /// The fastest answer so far from the URL with this index.
+    pub(super) fn latency(&self, url: usize) -> Duration {
+        let groups = self.groups.iter().filter(|group| group.url == url);
+        groups.map(|group| group.fastest).min().unwrap_or_default()
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.stop.cancel();
+    }
+}
