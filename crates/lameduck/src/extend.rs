@@ -14,7 +14,8 @@ use tokio::time::Instant;
 
 use crate::lifecycle::roster::{Label, Shard, Ticket, Work};
 use crate::lifecycle::task;
-use crate::{App, Phase};
+use crate::outcome::{Fault, attempt_async};
+use crate::{App, BoxError, Fate, Outcome, Phase};
 
 /// A group of tasks that a phase waits for, and that says what in it would be lost.
 ///
@@ -75,11 +76,7 @@ impl Scope {
     ///
     /// Returns `None` if the scope has been cut, in which case the work should not begin.
     pub fn busy(&self, name: impl Into<Cow<'static, str>>) -> Option<Busy> {
-        let work = Work::Named(Label {
-            name: name.into(),
-            since: Instant::now(),
-            location: self.location,
-        });
+        let work = Work::Named(Label::at(name, Instant::now(), self.location));
         self.shard.enter(work).ok().map(Busy)
     }
 }
@@ -90,10 +87,22 @@ impl Scope {
 pub struct Busy(Ticket);
 
 impl Busy {
+    /// Awaits the user's `work`, and returns whether it succeeded. Its error or panic is reported
+    /// under this guard's name, and shuts the service down.
+    pub async fn attempt(&self, app: &App, work: impl Future<Output: Outcome>) -> bool {
+        let Err(fault) = attempt_async(work).await else {
+            return true;
+        };
+        if let Some(label) = self.0.label() {
+            app.lifecycle.fail(&label, fault);
+        }
+        false
+    }
+
     /// Moves `work` to a task that is [tracked](App::track) under this guard's name, so that it
     /// can outlive the scope. If the scope has been cut, so is the work: it is dropped.
     pub fn hand_over(&self, app: &App, work: impl Future<Output = ()> + Send + 'static) {
-        if let Some(label) = self.0.label_unless_cut() {
+        if let Some(label) = self.0.label().filter(|_| !self.0.is_cut()) {
             app.track_as(label, work);
         }
     }
@@ -102,6 +111,28 @@ impl Busy {
 /// Adds one to a count in the [report](crate::Report::counts), such as `"event streams ended"`.
 pub fn count(app: &App, what: &'static str) {
     app.lifecycle.count(what);
+}
+
+/// Reports a failure, which shuts the service down. It works from any thread.
+pub fn report_failure(
+    app: &App,
+    name: impl Into<Cow<'static, str>>,
+    error: impl Into<BoxError>,
+    location: &'static Location<'static>,
+) {
+    let label = Label::at(name, Instant::now(), location);
+    app.lifecycle.fail(&label, Fault::from_error(error.into()));
+}
+
+/// Reports work that an integration cut by itself, ahead of the limit, in order to tell its peer.
+pub fn report_cut(
+    app: &App,
+    name: impl Into<Cow<'static, str>>,
+    since: Instant,
+    location: &'static Location<'static>,
+) {
+    let label = Label::at(name, since, location);
+    app.lifecycle.give_up([(label, Fate::Cut)]);
 }
 
 /// Whether the service [owns its process](crate::Builder::run). If it does not, an integration

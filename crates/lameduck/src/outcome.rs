@@ -92,7 +92,7 @@ impl Fault {
         }
     }
 
-    fn from_error(error: BoxError) -> Self {
+    pub(crate) fn from_error(error: BoxError) -> Self {
         let mut message = error.to_string();
         for source in std::iter::successors(error.source(), |&error| error.source()) {
             // Many errors repeat their source in their own message.

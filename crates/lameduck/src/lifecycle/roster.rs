@@ -40,10 +40,19 @@ pub(crate) struct Label {
 impl Label {
     #[track_caller]
     pub(crate) fn new(name: impl Into<Cow<'static, str>>) -> Self {
+        Self::at(name, Instant::now(), Location::caller())
+    }
+
+    pub(crate) fn at(
+        name: impl Into<Cow<'static, str>>,
+        since: Instant,
+        location: &'static Location<'static>,
+    ) -> Self {
+        let name = name.into();
         Self {
-            name: name.into(),
-            since: Instant::now(),
-            location: Location::caller(),
+            name,
+            since,
+            location,
         }
     }
 
@@ -179,13 +188,15 @@ impl Ticket {
         self.slot
     }
 
-    pub(crate) fn label_unless_cut(&self) -> Option<Label> {
-        let mut entries = self.shard.lock();
-        let cut = entries.closed;
-        match &entries.get(self.slot)?.work {
-            Work::Named(label) if !cut => Some(label.clone()),
-            _ => None,
+    pub(crate) fn label(&self) -> Option<Label> {
+        match &self.shard.lock().get(self.slot)?.work {
+            Work::Named(label) => Some(label.clone()),
+            Work::Unnamed | Work::Nested(_) => None,
         }
+    }
+
+    pub(crate) fn is_cut(&self) -> bool {
+        self.shard.lock().closed
     }
 
     /// Restarts the work's age, for a hook that has only been waiting for its phase.

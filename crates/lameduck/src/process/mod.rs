@@ -33,7 +33,7 @@ use crate::lifecycle::Lifecycle;
 use crate::lifecycle::budget::Budget;
 use crate::lifecycle::conductor::conduct;
 use crate::lifecycle::narrator::Narrator;
-use crate::lifecycle::roster::Label;
+use crate::lifecycle::roster::{Label, Ticket};
 use crate::settings::{Needs, Settings};
 use crate::{App, Fate, Phase, Report, Result};
 
@@ -64,7 +64,7 @@ pub(crate) fn run(
 struct Process {
     runtime: Runtime,
     lifecycle: Arc<Lifecycle>,
-    setup_ticket: Option<crate::lifecycle::roster::Ticket>,
+    setup_ticket: Option<Ticket>,
     stopped: oneshot::Receiver<Teardown>,
 }
 
@@ -163,13 +163,7 @@ impl Process {
 }
 
 fn abandon(lifecycle: &Lifecycle, name: &'static str, since: Instant, run: &Label) {
-    let (name, location) = (name.into(), run.location);
-    let label = Label {
-        name,
-        since,
-        location,
-    };
-    lifecycle.give_up([(label, Fate::StillRunning)]);
+    lifecycle.give_up([(Label::at(name, since, run.location), Fate::StillRunning)]);
 }
 
 /// The conductor thread's part. It never returns: it ends with the process, or ends it.

@@ -1,0 +1,157 @@
+//! Response bodies that keep their request live until their last byte is written.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Response, StatusCode};
+use http_body::{Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+use super::endless::Ending;
+use super::exchange::Live;
+use crate::BoxError;
+
+/// A response of our own.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Canned(pub(super) StatusCode, pub(super) &'static str);
+
+impl<B> From<Canned> for Response<Body<B>> {
+    fn from(Canned(status, text): Canned) -> Self {
+        let mut response = Response::new(Body {
+            inner: None,
+            text,
+            hold: Hold::Nothing,
+            ending: None,
+        });
+        *response.status_mut() = status;
+        let plain = HeaderValue::from_static("text/plain");
+        response.headers_mut().insert(CONTENT_TYPE, plain);
+        response
+    }
+}
+
+/// A claim on a live request. A body in one piece passes its claim on, with no allocation.
+enum Hold {
+    Nothing,
+    Sole(Live),
+    Shared(Arc<Live>),
+}
+
+impl Hold {
+    fn share(&mut self) -> Self {
+        let live = match std::mem::replace(self, Self::Nothing) {
+            Self::Nothing => return Self::Nothing,
+            Self::Sole(live) => Arc::new(live),
+            Self::Shared(live) => live,
+        };
+        *self = Self::Shared(Arc::clone(&live));
+        Self::Shared(live)
+    }
+}
+
+/// A piece of a body. h2 ends a stream's task once it has buffered the last piece, however slow
+/// the client, so each piece holds the request too.
+pub(super) struct Chunk {
+    bytes: Bytes,
+    _hold: Hold,
+}
+
+impl Buf for Chunk {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+}
+
+pin_project! {
+    pub(super) struct Body<B> {
+        // The user's body, until a drain ends it. Without one, `text` is the body.
+        #[pin]
+        inner: Option<B>,
+        text: &'static str,
+        hold: Hold,
+        ending: Option<Box<Ending>>,
+    }
+}
+
+impl<B> Body<B> {
+    pub(super) fn new(inner: B) -> Self {
+        Self {
+            inner: Some(inner),
+            text: "",
+            hold: Hold::Nothing,
+            ending: None,
+        }
+    }
+
+    pub(super) fn belong_to(&mut self, live: Live, ending: Option<Box<Ending>>) {
+        (self.hold, self.ending) = (Hold::Sole(live), ending);
+    }
+}
+
+impl<B: http_body::Body> Body<B> {
+    pub(super) fn size(&self) -> SizeHint {
+        match &self.inner {
+            Some(inner) => inner.size_hint(),
+            None => SizeHint::with_exact(self.text.len() as u64),
+        }
+    }
+}
+
+impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Body<B> {
+    type Data = Chunk;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
+        let mut this = self.project();
+        if let Some(ending) = this.ending.take_if(|ending| ending.poll_reached(cx)) {
+            this.inner.set(None);
+            return Poll::Ready(ending.finish().map(Frame::trailers).map(Ok));
+        }
+        let Some(mut inner) = this.inner.as_pin_mut() else {
+            let bytes = Bytes::from_static(std::mem::take(this.text).as_bytes());
+            let _hold = std::mem::replace(this.hold, Hold::Nothing);
+            let chunk = (!bytes.is_empty()).then_some(Chunk { bytes, _hold });
+            return Poll::Ready(chunk.map(Frame::data).map(Ok));
+        };
+
+        let frame = ready!(inner.as_mut().poll_frame(cx));
+        Poll::Ready(frame.map(|frame| {
+            Ok(frame.map_err(Into::into)?.map_data(|mut data| {
+                let mut bytes = data.copy_to_bytes(data.remaining());
+                if let Some(ending) = this.ending {
+                    ending.pass(&mut bytes);
+                }
+                let _hold = match inner.is_end_stream() {
+                    true => std::mem::replace(this.hold, Hold::Nothing),
+                    false => this.hold.share(),
+                };
+                Chunk { bytes, _hold }
+            }))
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        (self.inner.as_ref()).map_or(self.text.is_empty(), B::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.size()
+    }
+}

@@ -1,0 +1,195 @@
+//! Closing a WebSocket from underneath a handler that knows nothing of shutdown.
+//!
+//! The handler's bytes pass straight through until a drain wants the socket. The handler then
+//! finishes the frame that it is writing, and the connection's task takes the transport over: it
+//! writes the Close, and reads until the client's. What it reads goes to an inbox for the handler,
+//! which therefore sees the last messages and then an ordinary close, whatever its library.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::frames::{Frames, is_control};
+use super::transport::Transport;
+
+/// A Close frame with status 1001, "going away" (RFC 6455, section 7.4.1).
+const GOING_AWAY: &[u8] = &[0x88, 0x02, 0x03, 0xe9];
+/// The same as a client would send it, with a mask of zeroes.
+const GOING_AWAY_MASKED: &[u8] = &[0x88, 0x82, 0, 0, 0, 0, 0x03, 0xe9];
+/// Past this, reading waits for the handler.
+const INBOX_LIMIT: usize = 256 * 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Open,
+    /// The handler may finish its frame, and no more.
+    Wanted,
+    /// The transport is the connection task's.
+    Taken,
+    /// Nothing more will come to the inbox.
+    Finished,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct WebSocket {
+    stage: Stage,
+    sent: Frames,
+    received: Frames,
+    /// What is left to write of our Close frame.
+    goodbye: &'static [u8],
+    inbox: VecDeque<u8>,
+    // The transport keeps one waker each way, and the takeover replaces the handler's.
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+    closer: Option<Waker>,
+}
+
+/// The handler's side.
+impl WebSocket {
+    pub(super) fn poll_read(
+        &mut self,
+        cx: &mut Context<'_>,
+        transport: &mut Transport,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        let result = if self.stage < Stage::Taken {
+            let result = Pin::new(transport).poll_read(cx, buf);
+            self.received.pass(&buf.filled()[before..]);
+            result
+        } else if self.inbox.is_empty() && self.stage == Stage::Taken {
+            Poll::Pending
+        } else {
+            let length = self.inbox.len().min(buf.remaining());
+            let read = self.inbox.read(buf.initialize_unfilled_to(length));
+            wake(&mut self.closer);
+            Poll::Ready(read.map(|length| buf.advance(length)))
+        };
+        remember(&mut self.reader, cx, result)
+    }
+
+    pub(super) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        transport: &mut Transport,
+        mut bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if self.stage > Stage::Open {
+            bytes = &bytes[..self.sent.rest_of_frame(bytes)];
+        }
+        let written = if self.stage < Stage::Taken {
+            let result = Pin::new(transport).poll_write(cx, bytes);
+            ready!(remember(&mut self.writer, cx, result))?
+        } else if self.sent.is_between() && bytes.first().is_some_and(|&it| !is_control(it)) {
+            let why = "the WebSocket was closed because the server is shutting down";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::BrokenPipe, why)));
+        } else {
+            // Its library's reply to the client's Close, or a Pong. The client has had our Close.
+            bytes.len()
+        };
+        self.sent.pass(&bytes[..written]);
+        self.take_over_if_due();
+        Poll::Ready(Ok(written))
+    }
+
+    /// Flushes or shuts down the transport, while it is still the handler's.
+    pub(super) fn poll_unless_closed(
+        &mut self,
+        cx: &mut Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<io::Result<()>>,
+    ) -> Poll<io::Result<()>> {
+        if self.stage >= Stage::Taken {
+            return Poll::Ready(Ok(()));
+        }
+        let result = poll(cx);
+        remember(&mut self.writer, cx, result)
+    }
+}
+
+/// The connection task's side.
+impl WebSocket {
+    /// Sends Close 1001, unless the handler has sent a Close, and waits for the client's.
+    pub(super) fn poll_close(
+        &mut self,
+        cx: &mut Context<'_>,
+        transport: &mut Transport,
+    ) -> Poll<io::Result<()>> {
+        self.stage = self.stage.max(Stage::Wanted);
+        self.take_over_if_due();
+        self.closer = Some(cx.waker().clone());
+        if self.stage == Stage::Wanted {
+            return Poll::Pending;
+        }
+
+        // Both ways at once: a client may read nothing until its own write has gone through.
+        let sent = self.poll_goodbye(cx, transport)?;
+        ready!(self.poll_reply(cx, transport))?;
+        sent.map(Ok)
+    }
+
+    fn poll_goodbye(&mut self, cx: &mut Context<'_>, out: &mut Transport) -> Poll<io::Result<()>> {
+        while !self.goodbye.is_empty() {
+            match ready!(Pin::new(&mut *out).poll_write(cx, self.goodbye))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.goodbye = &self.goodbye[written..],
+            }
+        }
+        Pin::new(out).poll_flush(cx)
+    }
+
+    fn poll_reply(&mut self, cx: &mut Context<'_>, from: &mut Transport) -> Poll<io::Result<()>> {
+        while !self.received.is_closed() {
+            if self.inbox.len() >= INBOX_LIMIT {
+                return Poll::Pending;
+            }
+            let mut buffer = [MaybeUninit::uninit(); 4096];
+            let mut buffer = ReadBuf::uninit(&mut buffer);
+            ready!(Pin::new(&mut *from).poll_read(cx, &mut buffer))?;
+            if buffer.filled().is_empty() {
+                break;
+            }
+            self.received.pass(buffer.filled());
+            self.inbox.extend(buffer.filled());
+            wake(&mut self.reader);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn take_over_if_due(&mut self) {
+        if self.stage == Stage::Wanted && self.sent.is_between() {
+            self.stage = Stage::Taken;
+            if !self.sent.is_closed() {
+                self.goodbye = GOING_AWAY;
+            }
+            wake(&mut self.writer);
+            wake(&mut self.closer);
+        }
+    }
+
+    /// The transport is gone. The handler sees a close even if the client never sent one.
+    pub(super) fn finish(&mut self) {
+        if self.stage < Stage::Finished && !self.received.is_closed() && self.received.is_between()
+        {
+            self.inbox.extend(GOING_AWAY_MASKED);
+        }
+        self.stage = Stage::Finished;
+        wake(&mut self.reader);
+        wake(&mut self.writer);
+    }
+}
+
+fn remember<T>(slot: &mut Option<Waker>, cx: &Context<'_>, result: Poll<T>) -> Poll<T> {
+    if result.is_pending() && !slot.as_ref().is_some_and(|it| it.will_wake(cx.waker())) {
+        *slot = Some(cx.waker().clone());
+    }
+    result
+}
+
+fn wake(slot: &mut Option<Waker>) {
+    slot.take().into_iter().for_each(Waker::wake);
+}

@@ -1,0 +1,29 @@
+//! A service that misbehaves on request, for tests and benchmarks. See `README.md` beside this crate.
+
+mod routes;
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+
+use lameduck::http::Http;
+
+fn main() -> lameduck::Report {
+    let colour = io::stderr().is_terminal();
+    let logs = tracing_subscriber::fmt().with_writer(io::stderr);
+    logs.with_ansi(colour).init();
+
+    lameduck::run(async |app| {
+        let open = |path| File::options().create(true).append(true).open(path);
+        let ledger = async { variable("LEDGER").map(open).transpose() };
+        let routes = routes::router(app.step("open ledger", ledger).await?);
+
+        let http = Http::new().probes().finish_abandoned(10_000);
+        let address = variable("LISTEN").unwrap_or("127.0.0.1:8080".into());
+        http.serve(&app, app.listen("http", address).await?, routes);
+        Ok(())
+    })
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|it| !it.trim().is_empty())
+}
