@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 
 use lameduck::http::Http;
+use lameduck_tonic::Grpc;
 
 fn main() -> lameduck::Report {
     let colour = io::stderr().is_terminal();
@@ -20,6 +21,9 @@ fn main() -> lameduck::Report {
         let http = Http::new().probes().finish_abandoned(10_000);
         let address = variable("LISTEN").unwrap_or("127.0.0.1:8080".into());
         http.serve(&app, app.listen("http", address).await?, routes);
+        if let Some(address) = variable("GRPC_LISTEN") {
+            Grpc::new().serve(&app, app.listen("grpc", address).await?);
+        }
         Ok(())
     })
 }

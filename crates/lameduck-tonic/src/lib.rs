@@ -1,0 +1,57 @@
+//! [tonic] services on [lameduck]'s server, so that they inherit its whole drain.
+//!
+//! ```no_run
+//! use lameduck_tonic::Grpc;
+//!
+//! # let (_, orders_server) = tonic_health::server::health_reporter();
+//! # let _ =
+//! lameduck::run(async |app| {
+//!     let listener = app.listen("grpc", "0.0.0.0:50051").await?;
+//!     Grpc::new().add_service(orders_server).serve(&app, listener);
+//!     Ok(())
+//! })
+//! # ;
+//! ```
+//!
+//! During a shutdown:
+//!
+//! - from `Announce`, the standard health service says `NOT_SERVING`;
+//! - at `Drain`, clients are sent GOAWAY, each health `Watch` ends, and each stream that is marked
+//!   [`endless`] ends with `UNAVAILABLE`;
+//! - every other call may finish. One that is still open at the drain's limit gets `UNAVAILABLE`
+//!   in place of a reset, and is named in the report.
+//!
+//! # Features
+//!
+//! - `tls`: `Grpc::tls`, which takes a rustls configuration. tonic offers `Request::peer_certs`
+//!   only with one of its own `tls-*` features on.
+
+mod call;
+mod connect_info;
+mod health;
+mod server;
+mod timeout;
+
+pub use health::Health;
+use lameduck::http::OnDrain;
+pub use server::Grpc;
+
+/// Marks a streaming response as having no end of its own, such as a subscription.
+///
+/// A drain ends it between two messages with `UNAVAILABLE`, which tells the client to call again,
+/// and the stop is clean. Unmarked, it would hold the drain to its limit.
+///
+/// ```
+/// # use futures_util::stream::{BoxStream, StreamExt};
+/// # use tonic::{Response, Status};
+/// # type Prices = BoxStream<'static, Result<f64, Status>>;
+/// # fn price_changes() -> Prices { futures_util::stream::pending().boxed() }
+/// async fn subscribe() -> Result<Response<Prices>, Status> {
+///     Ok(lameduck_tonic::endless(Response::new(price_changes())))
+/// }
+/// ```
+pub fn endless<T>(mut response: tonic::Response<T>) -> tonic::Response<T> {
+    let ending = OnDrain::EndWithTrailers(call::unavailable_trailers());
+    response.extensions_mut().insert(ending);
+    response
+}

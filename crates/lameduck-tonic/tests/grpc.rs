@@ -1,0 +1,305 @@
+//! A tonic client against a service on real sockets.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use lameduck::http::Listener;
+use lameduck::{App, Builder, Fate, Handle, Phase};
+use lameduck_clients::{Target, http2, post};
+use lameduck_tonic::{Grpc, endless};
+use tokio::sync::Notify;
+use tonic::body::Body;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
+use tonic::{Code, Request, Response, Status, Streaming};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+use tonic_prost::ProstCodec;
+
+/// One streaming method, `/test.Script/Play`, that does what its request names.
+#[derive(Clone, Default)]
+struct Script {
+    started: Arc<Notify>,
+    release: Arc<Notify>,
+}
+
+type Lines = BoxStream<'static, Result<String, Status>>;
+
+impl Script {
+    async fn play(self, request: Request<String>) -> Result<Response<Lines>, Status> {
+        self.started.notify_one();
+        let line = |text: String| stream::iter([Ok(text)]);
+        let unending = || Response::new(line("first".into()).chain(stream::pending()).boxed());
+        let text = match request.get_ref().as_str() {
+            "endless" => return Ok(endless(unending())),
+            "unmarked" => return Ok(unending()),
+            "stuck" => pending().await,
+            "held" => {
+                self.release.notified().await;
+                "released".into()
+            }
+            "addresses" => format!("{:?}", request.remote_addr().zip(request.local_addr())),
+            _ => format!("{:?}", request.peer_certs().map(|it| it[0].to_vec())),
+        };
+        Ok(Response::new(line(text).boxed()))
+    }
+}
+
+impl tonic::server::NamedService for Script {
+    const NAME: &str = "test.Script";
+}
+
+impl tower::Service<http::Request<Body>> for Script {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let script = self.clone();
+        let method = tower::service_fn(move |request| script.clone().play(request));
+        let mut grpc = tonic::server::Grpc::new(ProstCodec::default());
+        Box::pin(async move { Ok(grpc.server_streaming(method, request).await) })
+    }
+}
+
+async fn start(
+    builder: Builder,
+    serve: impl FnOnce(&App, Listener) + Send + 'static,
+) -> (Handle, SocketAddr) {
+    let listener = Listener::bind("grpc", "127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let service = builder.start(async move |app| {
+        serve(&app, listener);
+        Ok(())
+    });
+    assert!(service.ready().await);
+    (service, address)
+}
+
+async fn connect(address: SocketAddr) -> Channel {
+    let endpoint = Channel::from_shared(format!("http://{address}")).unwrap();
+    endpoint.connect().await.unwrap()
+}
+
+async fn start_script(builder: Builder) -> (Handle, Channel, Script) {
+    let script = Script::default();
+    let grpc = Grpc::new().add_service(script.clone());
+    let (service, address) = start(builder, |app, listener| grpc.serve(app, listener)).await;
+    (service, connect(address).await, script)
+}
+
+async fn play(channel: Channel, what: &str) -> Result<Streaming<String>, Status> {
+    let mut client = tonic::client::Grpc::new(channel);
+    client.ready().await.unwrap();
+    let (request, path) = (
+        Request::new(what.to_owned()),
+        "/test.Script/Play".parse().unwrap(),
+    );
+    let response = client.server_streaming(request, path, ProstCodec::default());
+    Ok(response.await?.into_inner())
+}
+
+async fn first_line(channel: Channel, what: &str) -> String {
+    let mut lines = play(channel, what).await.unwrap();
+    lines.message().await.unwrap().unwrap()
+}
+
+fn about(service: &str) -> HealthCheckRequest {
+    HealthCheckRequest {
+        service: service.into(),
+    }
+}
+
+#[tokio::test]
+async fn a_call_in_flight_finishes() {
+    let (service, channel, script) = start_script(Builder::new()).await;
+    let call = tokio::spawn(first_line(channel, "held"));
+    script.started.notified().await;
+
+    service.shutdown("test");
+    service.app().stopping(Phase::Drain).await;
+    script.release.notify_one();
+    assert_eq!(call.await.unwrap(), "released");
+    assert!(service.stopped().await.is_clean());
+}
+
+#[tokio::test]
+async fn a_health_watch_hears_not_serving_and_then_ends() {
+    let (service, channel, _) = start_script(Builder::new()).await;
+    let watch = HealthClient::new(channel).watch(about("")).await;
+    let mut watch = watch.unwrap().into_inner().map(|it| it.unwrap().status());
+    assert_eq!(watch.next().await, Some(ServingStatus::Serving));
+
+    service.shutdown("test");
+    assert_eq!(watch.collect::<Vec<_>>().await, [ServingStatus::NotServing]);
+    assert!(service.stopped().await.is_clean());
+}
+
+#[tokio::test]
+async fn health_is_the_services_own_until_a_shutdown_is_announced() {
+    let grpc = Grpc::new().add_service(Script::default());
+    let health = grpc.health();
+    let pausing = Builder::new().pause(Duration::from_secs(15));
+    let (service, address) = start(pausing, |app, listener| grpc.serve(app, listener)).await;
+    let client = HealthClient::new(connect(address).await);
+    let check = async |name| {
+        let answer = client.clone().check(about(name)).await;
+        answer
+            .map(|it| it.get_ref().status())
+            .map_err(|it| it.code())
+    };
+    let watch = client.clone().watch(about("late.Service")).await;
+    let mut watch = watch.unwrap().into_inner().map(|it| it.unwrap().status());
+
+    assert_eq!(check("test.Script").await, Ok(ServingStatus::Serving));
+    assert_eq!(check("late.Service").await, Err(Code::NotFound));
+    assert_eq!(watch.next().await, Some(ServingStatus::ServiceUnknown));
+
+    health.set_serving("test.Script", false);
+    health.set_serving("late.Service", true);
+    assert_eq!(check("test.Script").await, Ok(ServingStatus::NotServing));
+    assert_eq!(check("").await, Ok(ServingStatus::Serving));
+    assert_eq!(watch.next().await, Some(ServingStatus::Serving));
+
+    service.shutdown("test");
+    assert_eq!(check("").await, Ok(ServingStatus::NotServing));
+    assert_eq!(watch.next().await, Some(ServingStatus::NotServing));
+}
+
+#[tokio::test]
+async fn an_endless_stream_ends_unavailable_and_the_stop_is_clean() {
+    let (service, channel, _) = start_script(Builder::new()).await;
+    let mut lines = play(channel, "endless").await.unwrap();
+    assert_eq!(lines.message().await.unwrap().unwrap(), "first");
+
+    service.shutdown("test");
+    let status = lines.message().await.unwrap_err();
+    assert_eq!(status.code(), Code::Unavailable);
+    assert_eq!(status.message(), "the server is shutting down");
+    let report = service.stopped().await;
+    assert!(report.is_clean(), "{report}");
+}
+
+#[tokio::test]
+async fn calls_still_open_at_the_limit_get_unavailable_and_are_named() {
+    let hurried = Builder::new().deadline(Duration::from_secs(2));
+    let (service, channel, script) = start_script(hurried).await;
+    let unanswered = tokio::spawn(play(channel.clone(), "stuck"));
+    script.started.notified().await;
+    let mut lines = play(channel, "unmarked").await.unwrap();
+    lines.message().await.unwrap();
+
+    service.shutdown("test");
+    for status in [
+        lines.message().await.unwrap_err(),
+        unanswered.await.unwrap().unwrap_err(),
+    ] {
+        assert_eq!(status.code(), Code::Unavailable);
+        assert_eq!(status.message(), "the server is shutting down");
+    }
+    let report = service.stopped().await;
+    let cut: Vec<_> = report
+        .stragglers
+        .iter()
+        .map(|it| (&*it.name, it.fate))
+        .collect();
+    assert_eq!(cut, [("POST /test.Script/Play", Fate::Cut); 2]);
+    assert_eq!(report.stragglers[0].location.file(), file!());
+}
+
+// tonic's client would enforce the timeout itself, so this one is a plain HTTP/2 client.
+#[tokio::test]
+async fn the_shorter_of_the_clients_and_the_servers_timeouts_holds() {
+    for (server_ms, client) in [(3_600_000, "10m"), (10, "1H")] {
+        let grpc = Grpc::new().add_service(Script::default());
+        let grpc = grpc.timeout(Duration::from_millis(server_ms));
+        let (_service, address) = start(Builder::new(), |app, it| grpc.serve(app, it)).await;
+
+        let mut request = post("/test.Script/Play", &b"\0\0\0\0\x07\x0a\x05stuck"[..]);
+        request
+            .headers_mut()
+            .insert("grpc-timeout", client.parse().unwrap());
+        let mut client = http2::Client::open(&Target::tcp(address)).await.unwrap();
+        let response = client.send(&request).await.unwrap().await.unwrap();
+        let status = Status::from_header_map(response.headers()).unwrap();
+        assert_eq!(
+            (status.code(), status.message()),
+            (Code::Cancelled, "Timeout expired")
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_layers_error_becomes_a_status_and_keeps_its_secrets() {
+    type Failing = fn() -> lameduck::BoxError;
+    let cases: [(Failing, _); 2] = [
+        (
+            || Status::unauthenticated("who?").into(),
+            (Code::Unauthenticated, "who?"),
+        ),
+        (
+            || "password=1234".into(),
+            (Code::Internal, "internal error"),
+        ),
+    ];
+    for (error, expected) in cases {
+        let fail = move |_| Err::<http::Response<Body>, _>(error());
+        let grpc = Grpc::new().layer(tower::util::MapResultLayer::new(fail));
+        let (_service, address) = start(Builder::new(), |app, it| grpc.serve(app, it)).await;
+        let status = play(connect(address).await, "").await.unwrap_err();
+        assert_eq!((status.code(), status.message()), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_handler_sees_both_addresses() {
+    let grpc = Grpc::new().add_service(Script::default());
+    let (_service, address) = start(Builder::new(), |app, it| grpc.serve(app, it)).await;
+    let addresses = first_line(connect(address).await, "addresses").await;
+    assert!(addresses.starts_with("Some((127.0.0.1:"), "{addresses}");
+    assert!(
+        addresses.ends_with(&format!(", {address}))")),
+        "{addresses}"
+    );
+}
+
+#[tokio::test]
+#[allow(deprecated, reason = "ring is the only provider compiled in")]
+async fn a_handler_sees_the_peers_certificate_and_address_over_tls() {
+    let certify = || rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let (server, client) = (certify(), certify());
+    let mut clients = rustls::RootCertStore::empty();
+    clients.add(client.cert.der().clone()).unwrap();
+    let verifier = rustls::server::WebPkiClientVerifier::builder(clients.into());
+    let config = rustls::ServerConfig::builder()
+        .with_client_cert_verifier(verifier.build().unwrap())
+        .with_single_cert(vec![server.cert.der().clone()], server.signing_key.into());
+    let grpc = Grpc::new()
+        .add_service(Script::default())
+        .tls(config.unwrap());
+    let (service, address) = start(Builder::new(), |app, it| grpc.serve(app, it)).await;
+
+    let identity = Identity::from_pem(client.cert.pem(), client.signing_key.serialize_pem());
+    let tls = ClientTlsConfig::new()
+        .domain_name("localhost")
+        .ca_certificate(Certificate::from_pem(server.cert.pem()))
+        .identity(identity);
+    let endpoint = Channel::from_shared(format!("https://{address}")).unwrap();
+    let channel = endpoint.tls_config(tls).unwrap().connect().await.unwrap();
+
+    let expected = format!("{:?}", Some(client.cert.der().to_vec()));
+    assert_eq!(first_line(channel.clone(), "certificate").await, expected);
+    assert!(first_line(channel, "addresses").await.starts_with("Some("));
+    service.shutdown("test");
+    assert!(service.stopped().await.is_clean());
+}
