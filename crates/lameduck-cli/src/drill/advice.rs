@@ -33,8 +33,8 @@ pub(super) static IN_FLIGHT: Advice = Advice {
 
 pub(super) static LISTENER: Advice = Advice {
     meaning: "The listener was closed while connections waited in its queue or had not been \
-              read, so requests already sent were dropped. Only a service that gets no new \
-              connections by then is safe.",
+              read, so requests already sent were dropped. The drill's clients ignore readiness: \
+              if your traffic has surely moved away by then, --skip fresh-load.",
     rust: "Serve with `app.listen` and `app.serve`: they turn newcomers away, answer the queue, \
            then close.",
     go: "`Shutdown` does not empty the queue. Fail readiness and keep serving until traffic has \
@@ -44,8 +44,8 @@ pub(super) static LISTENER: Advice = Advice {
 };
 
 pub(super) static OPEN_CONNECTION: Advice = Advice {
-    meaning: "An open connection was closed without warning. A request that is on its way at \
-              that moment is lost, and a client cannot safely send a POST again.",
+    meaning: "Clients on open connections were not told to leave. Closing one unannounced loses \
+              any request that is on its way, and serving it on holds up the stop.",
     rust: "Serve with `app.serve`, which lets each open connection send one more request and \
            answers it with `Connection: close`.",
     go: "On the signal, set `Connection: close` on every response for a second or more, then \

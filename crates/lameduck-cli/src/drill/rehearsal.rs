@@ -19,7 +19,8 @@ use super::words::{one_line, span};
 
 /// How many processes a scenario may use up when its timing misses.
 const ATTEMPTS: usize = 8;
-const HEALTH_CHECK: Duration = Duration::from_millis(500);
+/// For each kind of connection.
+const HEALTH_CHECK: Duration = Duration::from_millis(250);
 const POLL: Duration = Duration::from_millis(20);
 /// How long a port may stay open after the last process has gone, as one that Docker forwards does.
 const PORT_RELEASE: Duration = Duration::from_secs(2);

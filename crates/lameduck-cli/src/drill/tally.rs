@@ -14,8 +14,10 @@ use super::words::{count, one_line};
 const MAX_BUCKETS: usize = 8192;
 /// How many requests of each kind of failure are listed one by one.
 const MAX_LISTED: u64 = 100;
-const COLUMNS_BEFORE: u32 = 10;
-const COLUMNS_AFTER: u32 = 40;
+const COLUMNS_BEFORE: usize = 10;
+const COLUMNS_AFTER: usize = 40;
+/// In shorter steps, a timeline shows mostly the scheduler.
+const MIN_STEP: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub(super) struct Counts {
@@ -185,8 +187,9 @@ impl Tally {
         }
         // Each step is a whole number of buckets, or a steady load would look uneven.
         let buckets_after = self.index(end.max(self.last).max(zero)) - self.index(zero) + 1;
-        let per_step = buckets_after.div_ceil(COLUMNS_AFTER as usize).max(2);
-        let before = (self.index(zero) / per_step).min(COLUMNS_BEFORE as usize);
+        let least = MIN_STEP.div_duration_f64(self.bucket_width).ceil() as usize;
+        let per_step = buckets_after.div_ceil(COLUMNS_AFTER).max(least);
+        let before = (self.index(zero) / per_step).min(COLUMNS_BEFORE);
         let first = self.index(zero) - before * per_step;
         let steps = (0..before + buckets_after.div_ceil(per_step))
             .map(|step| {
@@ -244,7 +247,7 @@ mod tests {
         assert!(tally.buckets.len() <= MAX_BUCKETS);
         assert_eq!(tally.listed.len() as u64, MAX_LISTED);
         let steps = tally.timeline(zero, zero).unwrap().steps;
-        assert!(steps.len() <= COLUMNS_AFTER as usize);
+        assert!(steps.len() <= COLUMNS_AFTER);
         assert_eq!(steps.into_iter().sum::<Counts>().lost, 86_400);
     }
 

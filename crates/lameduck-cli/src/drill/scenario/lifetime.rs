@@ -61,7 +61,7 @@ pub(super) async fn silent_client(stage: &mut Stage<'_>) -> Finding {
         .await
         .unwrap_or(Ok(()))?;
 
-    stage.expect_prompt_stop();
+    stage.expect_prompt_stop(Duration::ZERO);
     stage.signal()?;
     Ok(format!("gone after {}", stage.stop.over().await))
 }

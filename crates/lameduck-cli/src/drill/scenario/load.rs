@@ -21,12 +21,12 @@ pub(super) async fn play(stage: &mut Stage<'_>, kind: Kind) -> Finding {
     let mut traffic = Traffic::start(&plan.clients, shape);
     traffic.warm_up(WARM_UP, &mut stage.tally).await;
 
+    // A kept connection may finish one request and be allowed another.
+    stage.expect_prompt_stop(2 * stage.slowest().1);
     let signalled = stage.signal()?;
-    let mut early_failure = None;
+    let mut failed_early = false;
     let mut record = |record: Record| {
-        if record.ended < signalled && !record.outcome.is_answered() {
-            early_failure = Some(record.outcome.clone());
-        }
+        failed_early |= record.ended < signalled && !record.outcome.is_answered();
         stage.tally.record(&record);
     };
     {
@@ -40,7 +40,7 @@ pub(super) async fn play(stage: &mut Stage<'_>, kind: Kind) -> Finding {
     }
     traffic.finish(&mut stage.tally).await;
 
-    if early_failure.is_some() {
+    if failed_early {
         return Err(Shortfall::Inconclusive(
             "a request failed before the signal".into(),
         ));

@@ -14,7 +14,7 @@ use crate::drill::service::Service;
 use crate::drill::tally::Tally;
 use crate::drill::words::{one_line, span};
 
-/// How much longer than an idle stop a client with no request to finish may make the stop last.
+/// How much longer than an idle stop clients may make the stop last, beyond their requests.
 /// It is twice what Go allows a silent connection, and well short of the usual deadlines.
 const MAX_HOLD: Duration = Duration::from_secs(10);
 
@@ -94,10 +94,10 @@ impl<'a> Stage<'a> {
         Ok(signalled)
     }
 
-    /// Gives the service less than the grace period, as no request is there to wait for.
-    pub(super) fn expect_prompt_stop(&mut self) {
+    /// Gives the service less than the grace period, as it has only `work` to wait for.
+    pub(super) fn expect_prompt_stop(&mut self, work: Duration) {
         let idle = self.baseline.exit.map_or(0.0, |exit| exit.seconds);
-        self.stop.limit = (Duration::from_secs_f64(idle) + MAX_HOLD).min(self.plan.grace);
+        self.stop.limit = (Duration::from_secs_f64(idle) + work + MAX_HOLD).min(self.plan.grace);
     }
 
     /// The URL that answers soonest.

@@ -100,7 +100,7 @@ pub(super) async fn outlast<T>(
             "the stream ended by itself before the signal".into(),
         ));
     }
-    stage.expect_prompt_stop();
+    stage.expect_prompt_stop(Duration::ZERO);
     stage.signal()?;
     let give_up = async {
         stage.stop.over().await;

@@ -1,0 +1,85 @@
+//! The request that the flags describe is the request that the service gets.
+
+use crate::harness::Drill;
+
+fn request_sent(arguments: &[&str]) -> String {
+    let drill = Drill::new("--only exit --url @@/work?ms=5#fragment").args(arguments);
+    let mut drill = drill.env("LAST_REQUEST", "request").server("none");
+    std::fs::write(drill.file("body"), "a=1\r\n&b=2\n").unwrap();
+    std::fs::write(drill.file("headers"), "\u{feff}X-One: 1\r\n\r\nX-Two:2\r\n").unwrap();
+    drill.run().exits(0);
+    drill.read("request")
+}
+
+#[test]
+fn data_makes_a_form_post_with_a_files_line_breaks_dropped() {
+    let request = request_sent(&["-d", "@body", "--data", "c=3", "-H", "@headers"]);
+    assert!(
+        request.starts_with("POST /work?ms=5 HTTP/1.1\r\n"),
+        "{request}"
+    );
+    for header in [
+        "content-type: application/x-www-form-urlencoded",
+        "x-one: 1",
+        "x-two: 2",
+    ] {
+        assert!(request.contains(&format!("\r\n{header}\r\n")), "{request}");
+    }
+    assert!(request.ends_with("\r\n\r\na=1&b=2&c=3"), "{request}");
+}
+
+#[test]
+fn headers_replace_or_remove_the_defaults() {
+    let request = request_sent(&[
+        "-X",
+        "put",
+        "--json",
+        "@body",
+        "-H",
+        "Host: shop",
+        "-H",
+        "User-Agent:",
+        "-H",
+        "Accept;",
+    ]);
+    let (head, body) = request.split_once("\r\n\r\n").unwrap();
+    let mut head: Vec<_> = head.lines().collect();
+    head.sort();
+    let expected = [
+        "PUT /work?ms=5 HTTP/1.1",
+        "accept: ",
+        "content-length: 10",
+        "content-type: application/json",
+        "host: shop",
+    ];
+    assert_eq!(head, expected);
+    assert_eq!(body, "a=1\r\n&b=2\n");
+}
+
+#[test]
+fn https_works_with_its_ca_and_is_refused_with_another() {
+    let arguments = "--url https://@@/work?ms=20 --cacert ca.pem --http2 --websocket-url wss://@@/ws \
+                     --only accept-queue,new-connection,websocket,http2";
+    let drill = Drill::new(arguments);
+    let (host, _) = drill.address.split_once(':').unwrap();
+    let [ours, other] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed([host.to_owned()]).unwrap());
+    let mut drill = drill
+        .env(
+            "TLS_PEM",
+            ours.cert.pem() + &ours.signing_key.serialize_pem(),
+        )
+        .server("none");
+
+    std::fs::write(drill.file("ca.pem"), ours.cert.pem()).unwrap();
+    drill.run().exits(0).says("4 held");
+    std::fs::write(drill.file("ca.pem"), other.cert.pem()).unwrap();
+    drill.run().exits(2).says("does --cacert name its CA?");
+}
+
+#[test]
+fn a_unix_socket_stands_in_for_the_host() {
+    let drill = Drill::new("--only exit --url http://localhost/work?ms=5 --unix-socket socket");
+    let socket = drill.file("socket");
+    drill.env("LISTEN", socket).server("none").run().exits(0);
+}
