@@ -92,7 +92,7 @@ impl Connection {
         let (mut transport, extensions) = match &server.options.handshake {
             None => (Transport::Plain(stream), Extensions::new()),
             Some(handshake) => {
-                let spoke = patience.wait(&server, Activity::New, stream.readable());
+                let spoke = patience.wait(&server, Activity::New, stream.peek());
                 spoke.await.ok_or("it sent nothing")??;
                 let (lent, socket) = Socket::lend(stream);
                 let session = patience.wait(&server, Activity::Handshaking, handshake(lent));

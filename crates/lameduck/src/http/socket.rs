@@ -1,12 +1,13 @@
 //! Accepted sockets, TCP or Unix.
 
 use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 
@@ -89,11 +90,14 @@ impl Stream {
         }
     }
 
-    pub(super) async fn readable(&self) -> io::Result<()> {
+    /// Waits for the first byte, or the end, and leaves it unread. `readable` would not do: tokio
+    /// assumes that a socket it has just accepted is ready.
+    pub(super) async fn peek(&self) -> io::Result<usize> {
+        let peek = || self.raw().peek(&mut [MaybeUninit::uninit()]);
         match self {
-            Self::Tcp(stream) => stream.readable().await,
+            Self::Tcp(stream) => stream.async_io(Interest::READABLE, peek).await,
             #[cfg(unix)]
-            Self::Unix(stream) => stream.readable().await,
+            Self::Unix(stream) => stream.async_io(Interest::READABLE, peek).await,
         }
     }
 

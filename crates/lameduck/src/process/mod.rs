@@ -18,6 +18,7 @@ mod signals;
 mod systemd;
 mod watchdog;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -175,12 +176,14 @@ struct Supervisor {
 
 impl Supervisor {
     async fn run(self, signals: Signals, tell_main: oneshot::Sender<Teardown>) {
+        // It must outlive the `select!`: dropping it would release the main thread, to race us.
+        let mut shut_down = pin!(self.shut_down(tell_main));
         let report = tokio::select! {
             biased;
             signal = signals.until_stop_at_once(&self.lifecycle) => {
                 self.lifecycle.report_cut_short(Some(signal))
             }
-            () = self.shut_down(tell_main) => self.lifecycle.report(),
+            () = &mut shut_down => self.lifecycle.report(),
         };
         self.exit.now(&report);
     }

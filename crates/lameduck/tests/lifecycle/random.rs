@@ -1,0 +1,289 @@
+//! Random services, stopped at random moments, keep the promises.
+
+use std::collections::BTreeSet;
+use std::future::pending;
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
+use lameduck::{App, Builder, Phase, Report, State};
+use tokio::time::{Instant, sleep};
+
+use crate::support::PHASES;
+
+const SERVICES: u64 = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Step,
+    Task(Phase),
+    Hook(Phase),
+    Tracked,
+    Resource,
+    BlockingResource,
+    Flush,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum End {
+    Finish,
+    Fail,
+    Panic,
+    Hang,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Part {
+    id: usize,
+    kind: Kind,
+    takes: Duration,
+    end: End,
+    /// For a task: whether it waits to be told to stop before it comes to its end.
+    obedient: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Event {
+    Registered,
+    Began,
+    Ended,
+    Dropped,
+}
+
+#[derive(Clone)]
+struct Trace {
+    app: App,
+    events: Arc<Mutex<Vec<(usize, Event, State)>>>,
+}
+
+impl Trace {
+    fn note(&self, part: Part, event: Event) {
+        let mut events = self.events.lock().unwrap();
+        events.push((part.id, event, self.app.state()));
+    }
+
+    async fn play(self, part: Part) -> lameduck::Result {
+        let _running = self.begin(part);
+        sleep(part.takes).await;
+        if part.end == End::Hang {
+            pending::<()>().await;
+        }
+        self.end(part)
+    }
+
+    fn play_blocking(self, part: Part) -> lameduck::Result {
+        let _running = self.begin(part);
+        self.end(part)
+    }
+
+    fn begin(&self, part: Part) -> Running {
+        self.note(part, Event::Began);
+        Running(self.clone(), part)
+    }
+
+    fn end(&self, part: Part) -> lameduck::Result {
+        self.note(part, Event::Ended);
+        match part.end {
+            End::Fail => Err(format!("error {}", part.id).into()),
+            // Unlike `panic!`, this prints nothing.
+            End::Panic => resume_unwind(Box::new("panic")),
+            End::Finish | End::Hang => Ok(()),
+        }
+    }
+}
+
+struct Running(Trace, Part);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.note(self.1, Event::Dropped);
+    }
+}
+
+fn random_part(id: usize, deadline: Duration, rng: &mut Rng) -> Part {
+    let phase = PHASES[rng.usize(..PHASES.len())];
+    let kind = match rng.u8(..12) {
+        0 => Kind::Step,
+        1..=3 => Kind::Task(phase),
+        4..=6 => Kind::Hook(phase),
+        7 => Kind::Tracked,
+        8 | 9 => Kind::Resource,
+        10 => Kind::BlockingResource,
+        _ => Kind::Flush,
+    };
+    let end = match rng.u8(..10) {
+        0 => End::Fail,
+        1 => End::Panic,
+        // A blocked thread is waited for in real time. `budgets` has that case.
+        2 | 3 if !matches!(kind, Kind::BlockingResource | Kind::Flush) => End::Hang,
+        _ => End::Finish,
+    };
+    let takes = deadline.mul_f64(rng.f64().powi(8));
+    let obedient = rng.u8(..4) > 0;
+    Part {
+        id,
+        kind,
+        takes,
+        end,
+        obedient,
+    }
+}
+
+async fn set_up(trace: Trace, parts: Vec<Part>) -> lameduck::Result {
+    for part in parts {
+        let (app, name) = (trace.app.clone(), part.id.to_string());
+        let trace = trace.clone();
+        trace.note(part, Event::Registered);
+        match part.kind {
+            Kind::Step => app.step(name, trace.play(part)).await?,
+            Kind::Task(phase) => app.spawn_in(phase, name, async move |stop| {
+                if part.obedient {
+                    stop.cancelled().await;
+                }
+                trace.play(part).await
+            }),
+            Kind::Hook(phase) => app.on(phase, name, move || trace.play(part)),
+            Kind::Tracked => drop(app.track(name, trace.play(part))),
+            Kind::Resource => app.resource(name, trace, move |it| it.play(part)),
+            Kind::BlockingResource => {
+                app.resource_blocking(name, trace, move |it, _| it.play_blocking(part));
+            }
+            Kind::Flush => app.flush(name, move |_| trace.play_blocking(part)),
+        }
+    }
+    Ok(())
+}
+
+/// One service's life.
+#[derive(Debug)]
+struct Run {
+    parts: Vec<Part>,
+    events: Vec<(usize, Event, State)>,
+    report: Report,
+}
+
+async fn run(seed: u64) -> Run {
+    let mut rng = Rng::with_seed(seed);
+    let deadline = Duration::from_secs(rng.u64(10..=60));
+    let parts = (0..rng.usize(..16)).map(|id| random_part(id, deadline, &mut rng));
+    let parts: Vec<_> = parts.collect();
+    let pause = deadline.mul_f64(f64::from(rng.u8(..4)) / 10.0);
+    let stop_at = deadline.mul_f64(rng.f64().powi(3));
+
+    let events = Arc::default();
+    let service = Builder::new().deadline(deadline).pause(pause).start({
+        let (events, parts) = (Arc::clone(&events), parts.clone());
+        |app| set_up(Trace { app, events }, parts)
+    });
+    tokio::select! {
+        () = sleep(stop_at) => service.shutdown("test"),
+        () = service.app().stopping(Phase::Announce) => {}
+    }
+    let triggered = Instant::now();
+    let report = service.stopped().await;
+    assert!(triggered.elapsed() <= deadline, "seed {seed}: {report}");
+
+    let events = events.lock().unwrap().clone();
+    Run {
+        parts,
+        events,
+        report,
+    }
+}
+
+impl Run {
+    /// When `event` happened to `part`: its place in the trace, and the service's state.
+    fn when(&self, part: &Part, event: Event) -> Option<(usize, State)> {
+        let events = self.events.iter().enumerate();
+        let mut found = events.filter(|(_, it)| (it.0, it.1) == (part.id, event));
+        let first = found.next().map(|(place, it)| (place, it.2));
+        assert!(found.next().is_none(), "{part:?} ran twice");
+        first
+    }
+
+    fn registered(&self) -> impl DoubleEndedIterator<Item = &Part> {
+        let parts = self.parts.iter();
+        parts.filter(|part| self.when(part, Event::Registered).is_some())
+    }
+
+    fn check_order(&self) {
+        assert!(self.report.phases.iter().map(|it| it.phase).eq(PHASES));
+        assert!(self.events.is_sorted_by_key(|it| it.2));
+        for part in self.registered() {
+            let phase = match part.kind {
+                Kind::Step => Phase::Announce,
+                Kind::Task(phase) | Kind::Hook(phase) => phase,
+                Kind::Tracked => Phase::Workers,
+                Kind::Resource | Kind::BlockingResource => Phase::Close,
+                Kind::Flush => Phase::Flush,
+            };
+            let (_, began) = self.when(part, Event::Began).expect("it had no turn");
+            let (_, dropped) = self.when(part, Event::Dropped).expect("it was left");
+            let waits = match part.kind {
+                Kind::Step | Kind::Tracked => false,
+                Kind::Task(_) => part.obedient,
+                _ => true,
+            };
+            assert!(!waits || began == State::Stopping(phase), "{part:?}");
+            assert!(dropped <= State::Stopping(phase), "{part:?}");
+        }
+    }
+
+    fn check_reverse_closing(&self) {
+        for kinds in [
+            &[Kind::Resource, Kind::BlockingResource][..],
+            &[Kind::Flush],
+        ] {
+            let closers = self
+                .registered()
+                .rev()
+                .filter(|it| kinds.contains(&it.kind));
+            let turns = closers.flat_map(|part| {
+                [Event::Began, Event::Dropped].map(|event| self.when(part, event))
+            });
+            assert!(turns.is_sorted());
+        }
+    }
+
+    fn check_report(&self) {
+        let (mut cut, mut failed) = (BTreeSet::new(), BTreeSet::new());
+        for part in self.registered() {
+            let name = part.id.to_string();
+            let ended = self.when(part, Event::Ended).is_some();
+            match (part.kind, ended) {
+                (Kind::Step, false) => assert_eq!(self.report.interrupted_step, Some(name)),
+                (_, false) => assert!(cut.insert(name)),
+                (Kind::Tracked, true) => {}
+                (_, true) => failed.extend((part.end != End::Finish).then_some(name)),
+            }
+        }
+        let report = &self.report;
+        let stragglers = report.stragglers.iter().map(|it| it.name.clone());
+        assert_eq!(stragglers.collect::<BTreeSet<_>>(), cut);
+        let failures = report.failures.iter().map(|it| it.name.clone());
+        assert_eq!(failures.collect::<BTreeSet<_>>(), failed);
+        let code = match (failed.len(), cut.len()) {
+            (0, 0) => 0,
+            (0, _) => 124,
+            _ => 1,
+        };
+        assert_eq!(report.exit_code(), code);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn random_services_keep_every_promise() {
+    let mut kinds_of_stop = BTreeSet::new();
+    for seed in 0..SERVICES {
+        let run = run(seed).await;
+        let checked = std::panic::catch_unwind(|| {
+            run.check_order();
+            run.check_reverse_closing();
+            run.check_report();
+        });
+        assert!(checked.is_ok(), "seed {seed}: {}\n{run:?}", run.report);
+        kinds_of_stop.insert((run.report.was_ready, run.report.exit_code()));
+    }
+    assert_eq!(kinds_of_stop.len(), 6, "the services are not varied enough");
+}

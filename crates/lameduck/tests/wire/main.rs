@@ -1,0 +1,17 @@
+//! The server on real sockets: TCP, Unix and TLS.
+//!
+//! Every allowance is longer than a test's patience unless the test shortens it, so a needless
+//! wait is a failure and a slow machine is not.
+
+#![cfg(target_os = "linux")]
+
+mod abandoned;
+mod http1;
+mod http2;
+mod listener;
+mod ordinary_day;
+mod probes;
+mod routes;
+mod streams;
+mod support;
+mod websockets;

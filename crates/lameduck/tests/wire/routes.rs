@@ -1,0 +1,175 @@
+//! Handlers that know nothing of shutdown, and that tell a test where they are.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::net::SocketAddr;
+
+use axum::body::{Body, Bytes};
+use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{ConnectInfo, Path, Request, State};
+use axum::http::header::{CONTENT_TYPE, UPGRADE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get, post};
+use axum::{Extension, Router};
+use futures_util::{StreamExt, stream};
+use hyper_util::rt::TokioIo;
+use lameduck::http::OnDrain;
+use tokio::sync::watch;
+
+use crate::support::ServerName;
+
+/// More than the kernel's buffers hold.
+pub(crate) const HUGE: usize = 16 << 20;
+
+/// Words that handlers and tests give each other, in order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Cues(watch::Sender<Vec<String>>);
+
+impl Cues {
+    pub(crate) fn give(&self, cue: impl Into<String>) {
+        self.0.send_modify(|cues| cues.push(cue.into()));
+    }
+
+    pub(crate) async fn wait_for(&self, cue: &str) {
+        self.wait_for_many(1, cue).await;
+    }
+
+    pub(crate) async fn wait_for_many(&self, count: usize, cue: &str) {
+        let enough = |cues: &Vec<String>| cues.iter().filter(|it| *it == cue).count() >= count;
+        self.0.subscribe().wait_for(enough).await.unwrap();
+    }
+
+    pub(crate) fn given(&self) -> Vec<String> {
+        self.0.borrow().clone()
+    }
+}
+
+pub(crate) fn router(cues: Cues) -> Router {
+    let peer = async |ConnectInfo(peer): ConnectInfo<SocketAddr>| peer.to_string();
+    let name = async |Extension(ServerName(name))| name;
+    Router::new()
+        .route("/", any(async |body: Bytes| format!("got {}", body.len())))
+        .route("/held", any(held))
+        .route("/unread", post(async || StatusCode::PAYLOAD_TOO_LARGE))
+        .route("/late-reader", post(late_reader))
+        .route("/bytes/{n}", any(bytes))
+        .route("/peer", get(peer))
+        .route("/server-name", get(name))
+        .route("/panic", get(panic))
+        .route("/stream/{kind}", any(streaming))
+        .route("/ws/{kind}", get(websocket))
+        .route("/tunnel", get(tunnel))
+        .with_state(cues)
+}
+
+async fn held(State(cues): State<Cues>) -> &'static str {
+    struct Dropped(Cues);
+    impl Drop for Dropped {
+        fn drop(&mut self) {
+            self.0.give("dropped");
+        }
+    }
+    let _dropped = Dropped(cues.clone());
+    cues.give("started");
+    cues.wait_for("release").await;
+    cues.give("finished");
+    "released"
+}
+
+/// Answers first, and reads the body afterwards.
+async fn late_reader(State(cues): State<Cues>, body: Body) -> StatusCode {
+    tokio::spawn(async move {
+        let read = axum::body::to_bytes(body, usize::MAX).await;
+        cues.give(format!("read {:?}", read.map(|bytes| bytes.len()).ok()));
+    });
+    StatusCode::ACCEPTED
+}
+
+async fn bytes(State(cues): State<Cues>, Path(n): Path<usize>) -> Vec<u8> {
+    cues.give("sending");
+    vec![b'x'; n]
+}
+
+async fn panic() -> &'static str {
+    panic!("on purpose")
+}
+
+async fn streaming(State(cues): State<Cues>, Path(kind): Path<String>) -> Response {
+    let now = |text: &'static str| stream::iter([text]);
+    let released = |text| stream::once(async move { (cues.wait_for("release").await, text).1 });
+    let pieces = match kind.as_str() {
+        "quiet" => stream::pending().boxed(),
+        "flood" => stream::repeat("data: a flood of events, all alike\n\n").boxed(),
+        "mid-event" => {
+            let rest = released("lf\n\ndata: too late\n\n").chain(stream::pending());
+            now("data: ha").chain(rest).boxed()
+        }
+        "finite" | "marked-finite" => now("data: 1\n\n").chain(released("data: 2\n\n")).boxed(),
+        _ => now("line\n").chain(stream::pending()).boxed(),
+    };
+    let body = Body::from_stream(pieces.map(Ok::<_, Infallible>));
+    let events = [(CONTENT_TYPE, "text/event-stream; charset=utf-8")];
+    let why = HeaderMap::from_iter([("why".try_into().unwrap(), "deploy".try_into().unwrap())]);
+    match kind.as_str() {
+        "download" => body.into_response(),
+        "marked-endless" => (Extension(OnDrain::End), body).into_response(),
+        "trailers" => (Extension(OnDrain::EndWithTrailers(why)), body).into_response(),
+        "marked-finite" => (Extension(OnDrain::Finish), events, body).into_response(),
+        _ => (events, body).into_response(),
+    }
+}
+
+async fn websocket(
+    State(cues): State<Cues>,
+    Path(kind): Path<String>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    if kind == "late" {
+        held(State(cues.clone())).await;
+    }
+    upgrade.on_upgrade(async move |mut socket| {
+        cues.give("open");
+        match kind.as_str() {
+            "deaf" => pending().await,
+            "flood" => {
+                let message = Message::Binary(vec![7; 100_000].into());
+                while socket.send(message.clone()).await.is_ok() {}
+                cues.give("write failed");
+            }
+            "own-close" => {
+                cues.wait_for("release").await;
+                let (code, reason) = (4000, "mine".into());
+                let close = Message::Close(Some(CloseFrame { code, reason }));
+                socket.send(close).await.unwrap();
+                listen(&mut socket, &cues).await;
+            }
+            _ => listen(&mut socket, &cues).await,
+        }
+    })
+}
+
+/// Echoes text, and tells what it hears.
+async fn listen(socket: &mut WebSocket, cues: &Cues) {
+    while let Some(message) = socket.recv().await {
+        match message {
+            Ok(Message::Text(text)) => {
+                cues.give(text.as_str());
+                let _ = socket.send(Message::Text(text)).await;
+            }
+            Ok(Message::Close(frame)) => cues.give(format!("close {}", frame.unwrap().code)),
+            Ok(_) => {}
+            Err(error) => return cues.give(format!("error: {error}")),
+        }
+    }
+}
+
+/// An upgrade to something that is not a WebSocket. It echoes until the client's end.
+async fn tunnel(request: Request) -> impl IntoResponse {
+    tokio::spawn(async {
+        let socket = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+        let (mut from, mut to) = tokio::io::split(socket);
+        tokio::io::copy(&mut from, &mut to).await
+    });
+    (StatusCode::SWITCHING_PROTOCOLS, [(UPGRADE, "echo")])
+}
