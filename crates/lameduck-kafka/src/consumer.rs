@@ -1,0 +1,190 @@
+//! The consumer's public face: its settings, and its place in the lifecycle.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use lameduck::extend::Scope;
+use lameduck::{App, Outcome, Phase};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::message::OwnedMessage;
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::context::Context;
+use crate::member::{self, Member};
+use crate::shared::Shared;
+
+/// librdkafka would count a message as done when it hands it over.
+const FORCED: [(&str, &str); 2] = [
+    ("enable.auto.offset.store", "false"),
+    ("enable.auto.commit", "false"),
+];
+
+const DEFAULTS: [(&str, &str); 3] = [
+    // With `latest`, a partition that has no commit yet skips what arrives while it changes hands.
+    ("auto.offset.reset", "earliest"),
+    // Each partition has a queue of its own, and librdkafka's 64 MiB was meant for all of them.
+    ("queued.max.messages.kbytes", "1024"),
+    // A queue that small runs dry long before librdkafka's second is over.
+    ("fetch.queue.backoff.ms", "10"),
+];
+
+/// A member of a consumer group, which hands its partitions over without skipping or repeating
+/// a message.
+///
+/// # Guarantee
+///
+/// - **At least once, always.** An offset is committed only when the handler has succeeded for
+///   every earlier message of its partition.
+/// - **No repeats across clean stops and rebalances.** Before a partition is given up, its running
+///   handler finishes and its offset is committed. This holds for eager and cooperative assignment,
+///   and for `group.protocol=consumer`.
+/// - **In order** within a partition. Partitions run concurrently, one handler each.
+///
+/// Messages are repeated after a crash, after a handler fails or is cut at the deadline, and when
+/// the broker cannot be reached or has evicted the member. If that happens during a shutdown, the
+/// report names it and the exit code is not 0.
+///
+/// # Settings
+///
+/// `group.id` is required. `enable.auto.commit` and `enable.auto.offset.store` are turned off,
+/// whatever they were: finished work is committed every `auto.commit.interval.ms`. Three defaults
+/// differ from librdkafka's:
+///
+/// | Setting | Default | Why |
+/// |---|---|---|
+/// | `auto.offset.reset` | `earliest` | With `latest`, a partition that has never yielded a message skips those that arrive while it changes hands. |
+/// | `queued.max.messages.kbytes` | `1024` | It bounds what is fetched ahead for *each* partition. |
+/// | `fetch.queue.backoff.ms` | `10` | It refills so small a queue in time. |
+#[must_use = "a consumer does nothing until you call `start`"]
+pub struct Consumer<C = DefaultClientContext> {
+    config: ClientConfig,
+    topics: Vec<String>,
+    context: C,
+}
+
+impl Consumer {
+    /// A consumer of `topics`. One that begins with `^` is a regular expression.
+    pub fn new(config: &ClientConfig, topics: impl IntoIterator<Item: Into<String>>) -> Self {
+        let mut config = config.clone();
+        for (key, value) in DEFAULTS {
+            if config.get(key).is_none() {
+                config.set(key, value);
+            }
+        }
+        for (key, value) in FORCED {
+            config.set(key, value);
+        }
+        Self {
+            config,
+            topics: topics.into_iter().map(Into::into).collect(),
+            context: DefaultClientContext,
+        }
+    }
+}
+
+impl<C: ClientContext + 'static> Consumer<C> {
+    /// Gives librdkafka's logs, errors, statistics and requests for OAuth tokens to `context`.
+    ///
+    /// It is called on the consumer's own thread, except that an error about one partition comes
+    /// from that partition's task.
+    pub fn with_context<D: ClientContext>(self, context: D) -> Consumer<D> {
+        Consumer {
+            config: self.config,
+            topics: self.topics,
+            context,
+        }
+    }
+
+    /// Joins the group once the service is ready, and calls `handler` for each message.
+    ///
+    /// In [`Phase::Drain`] the consumer takes no more messages, lets the running handlers finish,
+    /// commits, and leaves the group. Resources are still open then.
+    ///
+    /// A handler's error or panic shuts the service down, and its message is the first that the
+    /// partition's next owner gets. To pass over a bad message, return `Ok`. A rebalance waits for
+    /// the running handlers, so give them a time limit well under `max.poll.interval.ms`.
+    ///
+    /// A batch that librdkafka cannot decode, such as one in a compression that it was built
+    /// without, shuts the service down too, and nothing after it is handled.
+    ///
+    /// # Errors
+    ///
+    /// If the settings are not valid, or there is no topic. An unreachable broker is not an error:
+    /// librdkafka logs it and keeps trying.
+    #[track_caller]
+    pub fn start<F, Fut>(
+        self,
+        app: &App,
+        name: impl Into<Cow<'static, str>>,
+        handler: F,
+    ) -> KafkaResult<()>
+    where
+        F: FnOnce(OwnedMessage) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output: Outcome> + Send + 'static,
+    {
+        let (name, location) = (name.into(), Location::caller());
+        let commit_interval = self.check()?;
+        let scope = Scope::new(app, Phase::Drain, location)
+            .ok_or_else(|| refusal("the service has already drained"))?;
+        let shared = Arc::new(Shared::new(app, name.clone()));
+        let member = Member::new(shared, scope, handler);
+        let client = Context::new(self.context, member).into_client(&self.config)?;
+
+        // Commits and the client's drop block for minutes when the broker is gone, so they get a
+        // thread that nothing joins.
+        let (running, ended) = mpsc::channel::<()>();
+        thread::Builder::new()
+            .name("lameduck-kafka".into())
+            .spawn(move || {
+                let _running = running;
+                member::run(client, &self.topics, commit_interval);
+            })
+            .map_err(|error| refusal(format!("cannot start its thread: {error}")))?;
+
+        // A handler that is cut ends `Drain`, and only then can the thread leave the group.
+        app.resource_blocking(name, ended, |ended, left| match ended.recv_timeout(left) {
+            Err(RecvTimeoutError::Timeout) => Err("could not leave its group in time"),
+            _ => Ok(()),
+        });
+        Ok(())
+    }
+
+    /// Returns the time between commits, if there are to be any before a partition is given up.
+    fn check(&self) -> KafkaResult<Option<Duration>> {
+        if self.config.get("group.id").is_none_or(str::is_empty) {
+            return Err(refusal("a consumer needs the setting group.id"));
+        }
+        if self.topics.is_empty() {
+            return Err(refusal("a consumer needs at least one topic"));
+        }
+        let is_unusable = |topic: &&String| topic.is_empty() || topic.contains('\0');
+        if let Some(topic) = self.topics.iter().find(is_unusable) {
+            return Err(refusal(format!("{topic:?} cannot be a topic's name")));
+        }
+        let native = self.config.create_native_config()?;
+        let millis = native.get("auto.commit.interval.ms")?.parse();
+        let millis =
+            millis.map_err(|error| refusal(format!("auto.commit.interval.ms: {error}")))?;
+        Ok((millis > 0).then(|| Duration::from_millis(millis)))
+    }
+}
+
+fn refusal(reason: impl Into<String>) -> KafkaError {
+    KafkaError::ClientCreation(reason.into())
+}
+
+/// Leaves out the settings, which hold passwords.
+impl<C> fmt::Debug for Consumer<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("group", &self.config.get("group.id"))
+            .field("topics", &self.topics)
+            .finish_non_exhaustive()
+    }
+}

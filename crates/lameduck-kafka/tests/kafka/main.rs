@@ -1,0 +1,8 @@
+//! Most tests run on librdkafka's mock cluster. Those that are ignored need Apache Kafka: see
+//! `scripts/with-services`.
+
+mod consumer;
+mod failures;
+mod harness;
+mod producer;
+mod rebalance;

@@ -1,0 +1,228 @@
+//! Members that come and go in the middle of work, under each way of assigning partitions.
+//!
+//! Unlike Kafka, the mock refuses commits while a classic group gathers its members. That is when
+//! an eager member gives its partitions up, so there it tests what follows a refusal.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use lameduck::{Builder, CancellationToken, Handle, Phase};
+use lameduck_kafka::Consumer;
+use rdkafka::Message;
+use tokio::time::sleep;
+
+use crate::harness::{Log, Topic, soon, stop, stop_cleanly};
+
+const PARTITIONS: i32 = 6;
+
+#[derive(Clone, Copy)]
+enum Assignment {
+    Eager,
+    Cooperative,
+    ConsumerProtocol,
+}
+
+impl Assignment {
+    async fn on_kafka(self) -> Topic {
+        self.apply(Topic::on_kafka(PARTITIONS).await)
+    }
+
+    fn on_mock(self) -> Topic {
+        let mut topic = self.apply(Topic::on_mock(PARTITIONS));
+        if !matches!(self, Self::ConsumerProtocol) {
+            // Each of the mock's rebalances lasts this long, less a second.
+            topic.config.set("session.timeout.ms", "3000");
+        }
+        topic
+    }
+
+    fn apply(self, mut topic: Topic) -> Topic {
+        let strategy = match self {
+            Self::Eager => "range",
+            Self::Cooperative => "cooperative-sticky",
+            Self::ConsumerProtocol => {
+                topic.config.set("group.protocol", "consumer");
+                return topic;
+            }
+        };
+        topic.config.set("group.protocol", "classic");
+        topic.config.set("partition.assignment.strategy", strategy);
+        topic.config.set("heartbeat.interval.ms", "100");
+        topic
+    }
+}
+
+macro_rules! on_kafka {
+    ($($module:ident: $assignment:ident,)*) => {$(
+        mod $module {
+            use super::*;
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs Kafka: scripts/with-services"]
+            async fn a_newcomer_waits_for_running_handlers() {
+                newcomer_in_mid_handler(Assignment::$assignment.on_kafka().await).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs Kafka: scripts/with-services"]
+            async fn rolling_restarts_skip_and_repeat_nothing() {
+                rolling_restarts(Assignment::$assignment.on_kafka().await).await;
+            }
+        }
+    )*};
+}
+
+on_kafka! {
+    eager_on_kafka: Eager,
+    cooperative_on_kafka: Cooperative,
+    consumer_protocol_on_kafka: ConsumerProtocol,
+}
+
+// The mock's rebalances are all waiting, so these run theirs side by side.
+#[tokio::test(flavor = "multi_thread")]
+async fn on_the_mock_a_newcomer_waits_for_running_handlers() {
+    tokio::join!(
+        newcomer_in_mid_handler(Assignment::Cooperative.on_mock()),
+        newcomer_in_mid_handler(Assignment::ConsumerProtocol.on_mock()),
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_the_mock_a_member_that_stops_in_mid_handler_hands_over_exactly() {
+    tokio::join!(
+        leaver_in_mid_handler(Assignment::Eager.on_mock()),
+        leaver_in_mid_handler(Assignment::Cooperative.on_mock()),
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_eager_rebalance_whose_commit_is_refused_skips_nothing() {
+    let topic = Assignment::Eager.on_mock();
+    topic.fill(10).await;
+    let (held, done, release) = (Log::default(), Log::default(), CancellationToken::new());
+    let first = topic.hold_at(5, (&held, &done), &release);
+    held.reaches(6).await;
+
+    let by_newcomer = Log::default();
+    let newcomer = topic.record_in(&by_newcomer);
+    // Long enough for the rebalance to find the handlers running. The result is the same if not.
+    sleep(Duration::from_secs(1)).await;
+    release.cancel();
+    by_newcomer.reaches(1).await;
+    let all = || BTreeSet::from_iter([done.entries(), by_newcomer.entries()].concat());
+    soon(async {
+        while all().len() < 60 {
+            sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
+    // Nothing could be committed, so the newcomer began at the beginning.
+    assert_eq!(by_newcomer.entries()[0].1, 0);
+    // Either may meet another refusal as it stops.
+    let _ = tokio::join!(stop(first), stop(newcomer));
+}
+
+/// Two members share the partitions. One stops while its handlers run, and the other goes on.
+async fn leaver_in_mid_handler(topic: Topic) {
+    let (held, done, release) = (Log::default(), Log::default(), CancellationToken::new());
+    let leaver = topic.hold_at(1, (&held, &done), &release);
+    let by_stayer = Log::default();
+    let mut committing = topic.config.clone();
+    committing.set("auto.commit.interval.ms", "20");
+    let (consumer, logs) = (
+        Consumer::new(&committing, [&topic.name]),
+        [done.clone(), by_stayer.clone()],
+    );
+    let stayer = Builder::new().start(async move |app| {
+        let record = async move |message| logs.iter().for_each(|log| log.add(&message));
+        Ok(consumer.start(&app, "billing", record)?)
+    });
+    topic.fill(10).await;
+    held.reaches(3).await;
+    by_stayer.reaches(30).await;
+    // The stayer must have nothing left to commit when the mock begins to refuse.
+    soon(async {
+        while topic.committed().iter().flatten().sum::<i64>() < 30 {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+
+    leaver.shutdown("deploy");
+    leaver.app().stopping(Phase::Drain).await;
+    release.cancel();
+    stop_cleanly(leaver).await;
+    done.reaches(60).await;
+    stop_cleanly(stayer).await;
+    done.assert_exactly(&topic, 10);
+    assert!(by_stayer.entries().len() > 30, "nothing was handed over");
+}
+
+async fn newcomer_in_mid_handler(topic: Topic) {
+    topic.fill(10).await;
+    let (all, held, by_newcomer) = (Log::default(), Log::default(), Log::default());
+    let release = CancellationToken::new();
+    let first = topic.hold_at(5, (&held, &all), &release);
+    held.reaches(6).await;
+
+    let (log, own) = (all.clone(), by_newcomer.clone());
+    let newcomer = topic.serve(Builder::new(), async move |message| {
+        log.add(&message);
+        own.add(&message);
+    });
+    // Nothing should happen now, so there is no event to wait for. A group that did not wait for
+    // the handlers would have moved their partitions well within this time.
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(by_newcomer.entries(), []);
+
+    release.cancel();
+    let mut length = 10;
+    while by_newcomer.entries().is_empty() {
+        topic.fill(1).await;
+        length += 1;
+        all.reaches(6 * length).await;
+    }
+    stop_cleanly(first).await;
+    topic.fill(1).await;
+    all.reaches(6 * (length + 1)).await;
+    stop_cleanly(newcomer).await;
+    all.assert_exactly(&topic, length + 1);
+}
+
+/// Replaces three members in turn. Half the time the old one stops while the new one is still
+/// joining, so that its last commit meets a rebalance.
+async fn rolling_restarts(topic: Topic) {
+    const LENGTH: usize = 20_000;
+    topic.fill(LENGTH).await;
+    let (all, hurry) = (Log::default(), CancellationToken::new());
+    let member = || -> (Handle, Log) {
+        let own = Log::default();
+        let (logs, hurry) = ([all.clone(), own.clone()], hurry.clone());
+        let service = topic.serve(Builder::new(), async move |message| {
+            let work = Duration::from_millis(5 + message.offset() as u64 % 20);
+            hurry.run_until_cancelled(sleep(work)).await;
+            logs.iter().for_each(|log| log.add(&message));
+        });
+        (service, own)
+    };
+
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut members = VecDeque::from([member(), member()]);
+    for round in 0..6 {
+        let (new, own) = member();
+        match round % 2 {
+            0 => own.reaches(1).await,
+            _ => sleep(Duration::from_millis(random.u64(..300))).await,
+        }
+        members.push_back((new, own));
+        stop_cleanly(members.pop_front().unwrap().0).await;
+    }
+    assert!(all.entries().len() < 6 * LENGTH, "the work ran out early");
+
+    hurry.cancel();
+    all.reaches(6 * LENGTH).await;
+    for (service, _) in members {
+        stop_cleanly(service).await;
+    }
+    all.assert_exactly(&topic, LENGTH);
+}
