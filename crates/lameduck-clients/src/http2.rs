@@ -101,7 +101,9 @@ async fn discard_body(mut response: http::Response<RecvStream>) -> Result<Status
     Ok(response.status())
 }
 
-/// RFC 9113, section 8.7. h2 gives a peer's GOAWAY only to the streams above its last id.
-fn was_never_run(error: &h2::Error) -> bool {
+/// Whether a request that failed with `error` is safe to retry (RFC 9113, section 8.7).
+///
+/// h2 gives a peer's GOAWAY only to the streams above its last id.
+pub fn was_never_run(error: &h2::Error) -> bool {
     error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM))
 }

@@ -8,6 +8,7 @@
 //! Only [`Load`] has timeouts. Everything else waits for as long as the peer makes it.
 
 pub mod frames;
+pub mod health;
 pub mod http1;
 pub mod http2;
 mod load;
