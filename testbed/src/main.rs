@@ -1,9 +1,11 @@
 //! A service that misbehaves on request, for tests and benchmarks. See `README.md` beside this crate.
 
 mod routes;
+mod tls;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use lameduck::http::Http;
 use lameduck_tonic::Grpc;
@@ -19,10 +21,24 @@ fn main() -> lameduck::Report {
         let routes = routes::router(app.step("open ledger", ledger).await?);
 
         let http = Http::new().probes().finish_abandoned(10_000);
+        let http = match variable("SYN_FILTER").as_deref().map(str::trim) {
+            None | Some("on") => http,
+            Some("off") => http.syn_filter(false),
+            Some(other) => return Err(format!("SYN_FILTER is {other:?}, not on or off").into()),
+        };
+        if let Some(address) = variable("TLS_LISTEN") {
+            let https = tls::secure(http.clone())?;
+            https.serve(&app, app.listen("https", address).await?, routes.clone());
+        }
         let address = variable("LISTEN").unwrap_or("127.0.0.1:8080".into());
         http.serve(&app, app.listen("http", address).await?, routes);
         if let Some(address) = variable("GRPC_LISTEN") {
             Grpc::new().serve(&app, app.listen("grpc", address).await?);
+        }
+
+        if let Some(ms) = variable("WARM_UP_MS") {
+            let ms = ms.trim().parse().map_err(|e| format!("WARM_UP_MS: {e}"))?;
+            tokio::time::sleep(Duration::from_millis(ms)).await;
         }
         Ok(())
     })

@@ -1,0 +1,81 @@
+//! One stop after another, each under 64 clients that POST and never retry.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lameduck_clients::{Load, Reuse, post};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::Result;
+use super::tally::{Seen, Tally};
+use super::testbed::{Launch, Stop};
+
+const CLIENTS_OF_EACH_KIND: usize = 32;
+/// Enough requests for the clients to have drifted out of step.
+const REQUESTS_BEFORE_THE_SIGNAL: usize = 4 * CLIENTS_OF_EACH_KIND;
+
+#[derive(clap::Args)]
+pub(super) struct Stops {
+    /// How many times to stop the testbed
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    stops: u32,
+    /// Turn the SYN filter off, and pass only if requests are lost
+    #[arg(long)]
+    without_filter: bool,
+    #[command(flatten)]
+    launch: Launch,
+}
+
+impl Stops {
+    pub(super) async fn run(self) -> Result<bool> {
+        let mut tally = Tally::default();
+        for run in 0..self.stops {
+            let (stop, seen) = self.stop_once(run).await?;
+            if let Some(faults) = tally.add(&stop, &seen)
+                && !self.without_filter
+            {
+                eprintln!("Stop {run}: {faults}");
+            }
+        }
+        println!("{tally}");
+        Ok(match self.without_filter {
+            true => tally.lost() > 0,
+            false => tally.holds(),
+        })
+    }
+
+    async fn stop_once(&self, run: u32) -> Result<(Stop, Vec<Seen>)> {
+        let filter = if self.without_filter { "off" } else { "on" };
+        let mut testbed = self.launch.start(run, &[("SYN_FILTER", filter.into())])?;
+        testbed.ready().await?;
+
+        // Each client goes on until it is refused.
+        let never = CancellationToken::new();
+        let order = |id| post(&format!("/work?ms={}&id={id}", id % 8), "order");
+        let mut loads = [("fresh", Reuse::Fresh), ("kept", Reuse::Kept)].map(|(kind, reuse)| {
+            let mut load = Load::new(&testbed.targets.plain, order);
+            (load.clients, load.reuse) = (CLIENTS_OF_EACH_KIND, reuse);
+            let seen = Seen {
+                kind: format!("{kind} connections"),
+                in_ledger: true,
+                records: Vec::new(),
+            };
+            (seen, load.start(&never))
+        });
+        for (seen, receiver) in &mut loads {
+            while seen.records.len() < REQUESTS_BEFORE_THE_SIGNAL {
+                let record = receiver.recv().await.ok_or("the clients gave up early")?;
+                seen.records.push(record);
+            }
+        }
+        sleep(Duration::from_millis(u64::from(run % 20))).await;
+
+        let stop = testbed.stop().await?;
+        let rest = loads.map(async |(mut seen, mut receiver)| {
+            while receiver.recv_many(&mut seen.records, usize::MAX).await > 0 {}
+            seen
+        });
+        Ok((stop, join_all(rest).await))
+    }
+}
