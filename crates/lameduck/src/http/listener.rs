@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
 
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -10,6 +11,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::address::Address;
+use super::server::Server;
 use super::socket::Stream;
 
 /// As long a queue as the kernel allows: it clamps this to `somaxconn`.
@@ -31,6 +33,8 @@ pub struct Listener {
     _file: Option<unix::SocketFile>,
     socket: Kind,
     ownership: Ownership,
+    /// Answers the queue if the listener is dropped before anything has accepted from it.
+    pub(super) stand_in: Option<Arc<Server>>,
 }
 
 #[derive(Debug)]
@@ -74,10 +78,7 @@ impl Listener {
             match Address::parse(&text)? {
                 Address::Tcp(address) => bind_tcp(&address).await.map(Self::from),
                 #[cfg(unix)]
-                Address::Unix(path) => unix::bind(path).await.map(|(socket, file)| Self {
-                    _file: Some(file),
-                    ..socket.into()
-                }),
+                Address::Unix(path) => unix::bind(path).await,
                 #[cfg(not(unix))]
                 Address::Unix(_) => Err(io::ErrorKind::Unsupported.into()),
             }
@@ -108,11 +109,17 @@ impl Listener {
             _file: None,
             socket,
             ownership: Ownership::Unknown,
+            stand_in: None,
         }
     }
 
     pub(super) fn held_as(mut self, name: &str, ownership: Ownership) -> Self {
         (self.name, self.ownership) = (name.to_owned(), ownership);
+        self
+    }
+
+    pub(super) fn awaiting(mut self, stand_in: Arc<Server>) -> Self {
+        self.stand_in = (self.ownership != Ownership::Inherited).then_some(stand_in);
         self
     }
 
@@ -243,6 +250,14 @@ impl From<UnixListener> for Listener {
     }
 }
 
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some(server) = self.stand_in.take() {
+            server.turn_away_queue(self);
+        }
+    }
+}
+
 impl Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.raw().local_addr().ok();
@@ -280,14 +295,15 @@ mod unix {
         }
     }
 
-    pub(super) async fn bind(path: PathBuf) -> io::Result<(UnixListener, SocketFile)> {
+    pub(super) async fn bind(path: PathBuf) -> io::Result<Listener> {
         if is_stale(&path).await {
             fs::remove_file(&path)?;
         }
-        let socket = UnixListener::bind(&path)?;
+        let mut listener = Listener::from(UnixListener::bind(&path)?);
         let inode = fs::symlink_metadata(&path)?.ino();
         let path = std::path::absolute(path)?;
-        Ok((socket, SocketFile { path, inode }))
+        listener._file = Some(SocketFile { path, inode });
+        Ok(listener)
     }
 
     /// Whether `path` is a socket that nobody accepts on, as a killed process leaves behind.

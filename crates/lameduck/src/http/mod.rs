@@ -38,15 +38,17 @@ mod websocket;
 
 use std::fmt::Display;
 use std::io;
+use std::panic::Location;
 
 pub use self::connection::Executor;
 pub use self::endless::OnDrain;
 pub use self::listener::Listener;
 pub use self::options::Http;
+use self::server::Server;
 pub use self::service::Serve;
 pub use self::socket::Socket;
 pub use self::transport::Session;
-use crate::App;
+use crate::{App, Phase};
 
 /// HTTP.
 impl App {
@@ -55,10 +57,14 @@ impl App {
     /// See [`Listener::bind`] for the forms of `address`. Under systemd's socket activation the
     /// name is the socket unit's `FileDescriptorName`, and `address` is then unused.
     ///
+    /// Clients can connect at once, and wait until `setup` has returned. If the service never
+    /// gets that far, they are answered with 503.
+    ///
     /// # Errors
     ///
     /// If the address is malformed or cannot be bound. The message names the listener and the
     /// address.
+    #[track_caller]
     pub fn listen<A: Display>(
         &self,
         name: &str,
@@ -66,12 +72,14 @@ impl App {
     ) -> impl Future<Output = io::Result<Listener>> + Send + use<A> {
         let (name, address) = (name.to_owned(), address.to_string());
         let inherits = crate::extend::owns_process(self);
+        let stand_in = Server::new(self, Http::new(), Phase::Drain, Location::caller());
         async move {
-            if inherits {
+            let listener = match inherits {
                 #[cfg(unix)]
-                return inherited::take_or_bind(&name, &address).await;
-            }
-            Listener::bind(&name, address).await
+                true => inherited::take_or_bind(&name, &address).await,
+                _ => Listener::bind(&name, address).await,
+            };
+            Ok(listener?.awaiting(stand_in))
         }
     }
 
@@ -98,6 +106,7 @@ impl App {
     /// drained. To add a metrics route, use [`Http::serve_probes`].
     #[track_caller]
     pub fn serve_probes(&self, listener: impl Into<Listener>) {
-        Http::new().serve_probes(self, listener, probes::NotFound);
+        let not_found = probes::Always(::http::StatusCode::NOT_FOUND);
+        Http::new().serve_probes(self, listener, not_found);
     }
 }

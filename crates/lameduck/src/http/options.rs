@@ -195,8 +195,8 @@ impl Http {
     /// Serves `service` on `listener`, from when `setup` has returned until it has drained.
     #[track_caller]
     pub fn serve<M>(self, app: &App, listener: impl Into<Listener>, service: impl Serve<M>) {
-        let listener = listener.into();
         let server = Server::new(app, self, Phase::Drain, Location::caller());
+        let listener = listener.into().awaiting(Arc::clone(&server));
         app.spawn_server(listener.task_name(), |stop| {
             server.run(listener, service, stop)
         });

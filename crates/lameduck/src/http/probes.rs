@@ -41,11 +41,11 @@ impl Probes {
     }
 }
 
-/// What a port that has only probes says to everything else.
+/// A service that answers everything with one status.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct NotFound;
+pub(super) struct Always(pub(super) StatusCode);
 
-impl<B> tower_service::Service<Request<B>> for NotFound {
+impl<B> tower_service::Service<Request<B>> for Always {
     type Response = Response<String>;
     type Error = Infallible;
     type Future = Ready<Result<Self::Response, Infallible>>;
@@ -56,7 +56,7 @@ impl<B> tower_service::Service<Request<B>> for NotFound {
 
     fn call(&mut self, _: Request<B>) -> Self::Future {
         let mut response = Response::new(String::new());
-        *response.status_mut() = StatusCode::NOT_FOUND;
+        *response.status_mut() = self.0;
         ready(Ok(response))
     }
 }

@@ -7,6 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::StatusCode;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,7 @@ use tracing::{info, warn};
 
 use super::endless::Streams;
 use super::listener::{BACKLOG, Ownership};
+use super::probes::Always;
 use super::service::Connect;
 use super::socket::Stream;
 use super::{Http, Listener, connection};
@@ -28,6 +30,7 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the connections of one listener share.
+#[derive(Debug)]
 pub(super) struct Server {
     pub(super) app: App,
     pub(super) options: Http,
@@ -74,13 +77,7 @@ impl Server {
         stop: CancellationToken,
     ) -> impl Future<Output = ()> + Send + 'static {
         let server = Arc::clone(&self);
-        let serve = move |stream, peer| {
-            if let Some(scope) = Scope::new(&server.app, server.phase, server.location) {
-                let (server, handler) = (Arc::clone(&server), service.clone().connect(peer));
-                let task = connection::serve(server, scope.clone(), stream, peer, handler);
-                scope.spawn(task);
-            }
-        };
+        let serve = move |stream, peer| server.serve(stream, peer, service.clone());
         let acceptor = Acceptor {
             listener,
             serve: Box::new(serve),
@@ -88,6 +85,30 @@ impl Server {
             warned: None,
         };
         acceptor.run(self, stop)
+    }
+
+    /// Answers with 503 the clients that connected to a service that never began to serve.
+    pub(super) fn turn_away_queue(self: &Arc<Self>, listener: &Listener) {
+        if tokio::runtime::Handle::try_current().is_err() {
+            return;
+        }
+        let _ = listener.refuse_newcomers(self.options.syn_filter);
+        for (stream, peer) in (0..BACKLOG).map_while(|_| listener.accept_now().ok()) {
+            self.serve(stream, peer, Always(StatusCode::SERVICE_UNAVAILABLE));
+        }
+    }
+
+    fn serve<M>(self: &Arc<Self>, stream: Stream, peer: SocketAddr, service: impl Connect<M>) {
+        if let Some(scope) = Scope::new(&self.app, self.phase, self.location) {
+            let (server, handler) = (Arc::clone(self), service.connect(peer));
+            scope.spawn(connection::serve(
+                server,
+                scope.clone(),
+                stream,
+                peer,
+                handler,
+            ));
+        }
     }
 }
 
@@ -100,6 +121,7 @@ struct Acceptor {
 
 impl Acceptor {
     async fn run(mut self, server: Arc<Server>, stop: CancellationToken) {
+        self.listener.stand_in = None;
         let (listener, options) = (&self.listener, &server.options);
         info!(target: "lameduck", name = listener.name(), address = %listener, "listening");
 

@@ -6,6 +6,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use axum::Router;
 use lameduck::Phase;
 use lameduck::http::Listener;
+use lameduck_clients::http1::Connection;
 use lameduck_clients::{Target, get};
 
 use crate::support::*;
@@ -75,6 +76,33 @@ async fn the_accept_queue_is_answered() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn those_who_wait_on_a_start_that_never_finishes_are_told_so() {
+    for (served, fails) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (tell, address) = tokio::sync::oneshot::channel();
+        let (fail, failure) = tokio::sync::oneshot::channel();
+        let service = unhurried().start(async move |app| {
+            let mut listener = Some(app.listen("http", "127.0.0.1:0").await?);
+            tell.send(listener.as_ref().unwrap().local_addr()?).unwrap();
+            if let Some(listener) = listener.take_if(|_| served) {
+                app.serve(listener, Router::new());
+            }
+            Err(failure.await?)
+        });
+        let target = Target::tcp(address.await.unwrap());
+        let mut early = Connection::open(&target).await.unwrap();
+        early.send(&get("/")).await.unwrap();
+        match fails {
+            true => fail.send("no database".into()).unwrap(),
+            false => service.shutdown("test"),
+        }
+        assert_eq!(early.response().await.unwrap().head.status, 503);
+        drop(early);
+        let report = patiently(service.stopped()).await;
+        assert_eq!(report.exit_code(), u8::from(fails));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_latecomer_is_refused_while_a_request_is_still_open() {
     everywhere(async |over| {
         let service = Service::start(over, lenient()).await;
@@ -130,7 +158,7 @@ async fn a_socket_that_others_may_hold_is_left_working() {
             Ok(())
         });
         let request = async {
-            let connection = lameduck_clients::http1::Connection::open(&target).await;
+            let connection = Connection::open(&target).await;
             connection.unwrap().exchange(&get("/")).await
         };
         assert!(patiently(request).await.is_answered());
