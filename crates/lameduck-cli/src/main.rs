@@ -2,6 +2,8 @@
 
 #[cfg(unix)]
 mod drill;
+#[cfg(target_os = "linux")]
+mod init;
 
 use std::process::ExitCode;
 
@@ -12,12 +14,17 @@ use std::process::ExitCode;
 enum Command {
     /// Stop a service under load and report what its clients saw
     Drill(Box<drill::Args>),
+    /// Run a command as a container's init, and wait for all that it starts
+    #[cfg(target_os = "linux")]
+    Init(init::Args),
 }
 
 #[cfg(unix)]
 fn main() -> ExitCode {
     match clap::Parser::parse() {
         Command::Drill(args) => drill::run(*args),
+        #[cfg(target_os = "linux")]
+        Command::Init(args) => init::run(args),
     }
 }
 

@@ -1,0 +1,192 @@
+//! Init's children: which of them is the service, what each has been sent, and how they ended.
+//!
+//! 1. Short of the deadline, only init's own children are signalled. A worker is its parent's
+//!    business for as long as that parent lives.
+//! 2. A child stays listed until it is reaped, so a listed pid never names another process.
+//! 3. *The service* is the command at first. If it dies of a signal that init sent, it was a
+//!    wrapper, and the orphans that have come since that signal take its place.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
+
+use super::say;
+use super::signals::Signal;
+use super::table::{Process, Table};
+
+/// How long the reader of a pipeline has to finish by itself once its writer is gone.
+const READER_ALLOWANCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub(super) struct Family {
+    table: Table,
+    children: HashMap<Pid, Child>,
+    /// The service's status, where it ended in some way of its own. The first failure stands.
+    own_status: Option<u8>,
+    /// The status of the last of the service to die of a forwarded signal.
+    forwarded_status: Option<u8>,
+}
+
+#[derive(Debug, Default)]
+struct Child {
+    role: Role,
+    sent: HashSet<Signal>,
+    /// When it was last seen reading another's output.
+    fed: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Role {
+    Service,
+    /// An orphan from before the service was last signalled, such as a daemon.
+    Bystander,
+    /// An orphan since then, which may be what a wrapper was wrapping.
+    #[default]
+    Newcomer,
+}
+
+impl Family {
+    pub(super) fn new(command: Pid, table: Table) -> Self {
+        let service = Child {
+            role: Role::Service,
+            ..Child::default()
+        };
+        Self {
+            table,
+            children: HashMap::from([(command, service)]),
+            own_status: None,
+            forwarded_status: None,
+        }
+    }
+
+    pub(super) fn has_service(&self) -> bool {
+        self.children.values().any(|it| it.role == Role::Service)
+    }
+
+    pub(super) fn status(&self) -> u8 {
+        match self.own_status.or(self.forwarded_status) {
+            Some(status) if !self.has_service() => status,
+            // It is stuck in the kernel, where even SIGKILL has to wait.
+            _ => Signal::KILL.status(),
+        }
+    }
+
+    /// Passes a signal to the service.
+    pub(super) fn forward(&mut self, signal: Signal) {
+        self.look();
+        for (&pid, child) in &mut self.children {
+            match child.role {
+                Role::Service => child.send(signal, pid),
+                _ => child.role = Role::Bystander,
+            }
+        }
+    }
+
+    /// Passes a signal from the terminal to as much of the service as has left init's group, and
+    /// so has not had it already.
+    pub(super) fn forward_typed(&mut self, signal: Signal) {
+        let group = |pid| nix::unistd::getpgid(pid).ok();
+        for (&pid, child) in &mut self.children {
+            let theirs = group(Some(nix::unistd::Pid::from_raw(pid.as_raw_pid())));
+            if child.role == Role::Service && theirs != group(None) {
+                child.send(signal, pid);
+            }
+        }
+    }
+
+    /// Tells each child that has not had `signal` to stop. The reader of a pipeline is left until
+    /// its writer has gone, who would otherwise die of SIGPIPE in mid-drain.
+    pub(super) fn stop_orphans(&mut self, signal: Signal) {
+        let processes = self.look();
+        let pipes: Vec<_> = processes.iter().map(Process::pipes).collect();
+        for (process, &own) in processes.iter().zip(&pipes) {
+            let child = self.children.entry(process.pid).or_default();
+            if child.sent.contains(&signal) {
+                continue;
+            }
+            if pipes.iter().any(|other| other.lead_to(own)) {
+                child.fed = Some(Instant::now());
+            } else if child.fed.is_none_or(|at| at.elapsed() >= READER_ALLOWANCE) {
+                child.send(signal, process.pid);
+                // One that has been suspended could not act on it.
+                let _ = Signal::CONT.send(process.pid);
+            }
+        }
+    }
+
+    /// Every descendant that is still running.
+    pub(super) fn living(&self) -> Vec<Process> {
+        let mut processes = self.table.descendants();
+        processes.retain(|process| !process.is_zombie);
+        processes
+    }
+
+    /// Collects the children that have ended. Returns whether any are left, and with them any
+    /// descendant at all. A signal that killed a wrapper is added to `undelivered`.
+    pub(super) fn reap(&mut self, undelivered: &mut Vec<Signal>) -> io::Result<bool> {
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => undelivered.extend(self.bury(pid, status)),
+                Ok(None) => return Ok(true),
+                Err(Errno::CHILD) => return Ok(false),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn bury(&mut self, pid: Pid, status: WaitStatus) -> Option<Signal> {
+        let child = self.children.remove(&pid);
+        let child = child.filter(|child| child.role == Role::Service)?;
+        let status = match status.terminating_signal() {
+            Some(number) => Signal(number).status(),
+            None => status.exit_status()? as u8,
+        };
+        // By status, because a wrapper may catch the signal and exit with 128+n.
+        let Some(&signal) = child.sent.iter().find(|it| it.status() == status) else {
+            self.own_status = self.own_status.filter(|&it| it != 0).or(Some(status));
+            return None;
+        };
+        self.forwarded_status = Some(status);
+        self.look();
+        for child in self.children.values_mut() {
+            if child.role == Role::Newcomer {
+                child.role = Role::Service;
+            }
+        }
+        Some(signal)
+    }
+
+    /// Gives those who took a wrapper's place the signal that it failed to pass on.
+    pub(super) fn redeliver(&mut self, signal: Signal) {
+        for (&pid, child) in &mut self.children {
+            if child.role == Role::Service && !child.sent.contains(&signal) {
+                child.send(signal, pid);
+            }
+        }
+    }
+
+    /// Returns init's children, having listed any that are new.
+    fn look(&mut self) -> Vec<Process> {
+        let mut processes = self.table.descendants();
+        processes.retain(|process| process.is_child);
+        for process in &processes {
+            self.children.entry(process.pid).or_default();
+        }
+        processes
+    }
+}
+
+impl Child {
+    fn send(&mut self, signal: Signal, pid: Pid) {
+        self.sent.insert(signal);
+        if let Err(error) = signal.send(pid) {
+            let number = signal.0;
+            say(format_args!(
+                "cannot send signal {number} to pid {pid}: {error}"
+            ));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The process table. The kernel does not tell an init when it inherits a child, so it has to look.
+
+use std::fmt;
+use std::fs;
+use std::io;
+
+use rustix::process::Pid;
+
+/// `/proc`, which may belong to an outer PID namespace and so number processes differently.
+#[derive(Debug)]
+pub(super) struct Table {
+    /// Init's number in `/proc`.
+    own_entry: i32,
+    /// How many namespaces below that of `/proc` init is.
+    depth: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Process {
+    pub(super) pid: Pid,
+    pub(super) is_child: bool,
+    pub(super) is_zombie: bool,
+    name: String,
+    entry: i32,
+}
+
+/// The inodes of those of a process's standard streams that are pipes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pipes {
+    input: Option<u64>,
+    outputs: [Option<u64>; 2],
+}
+
+/// What is needed of proc_pid_status(5).
+struct Status {
+    name: String,
+    entry: i32,
+    parent_entry: i32,
+    /// Its number in each namespace, from that of `/proc` inwards.
+    pids: Vec<i32>,
+    is_zombie: bool,
+}
+
+impl Table {
+    pub(super) fn open() -> io::Result<Self> {
+        let problem = "cannot read /proc/self/status; mount /proc, where orphans are found";
+        let own = Status::read("self").ok_or_else(|| io::Error::other(problem))?;
+        Ok(Self {
+            own_entry: own.entry,
+            depth: own.pids.len().saturating_sub(1),
+        })
+    }
+
+    /// Init's descendants, each before its own.
+    pub(super) fn descendants(&self) -> Vec<Process> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut others: Vec<_> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok())
+            .filter_map(Status::read)
+            .collect();
+        let mut found = Vec::new();
+        let mut parents = vec![self.own_entry];
+        while let Some(parent) = parents.pop() {
+            for child in others.extract_if(.., |other| other.parent_entry == parent) {
+                parents.push(child.entry);
+                let pid = child.pids.get(self.depth).copied().and_then(Pid::from_raw);
+                found.extend(pid.map(|pid| Process {
+                    pid,
+                    is_child: parent == self.own_entry,
+                    is_zombie: child.is_zombie,
+                    name: child.name,
+                    entry: child.entry,
+                }));
+            }
+        }
+        found
+    }
+}
+
+impl Process {
+    pub(super) fn pipes(&self) -> Pipes {
+        let [input, output, error] = [0, 1, 2].map(|fd| {
+            let file = fs::read_link(format!("/proc/{}/fd/{fd}", self.entry)).ok()?;
+            let inode = file.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?;
+            inode.parse().ok()
+        });
+        Pipes {
+            input,
+            outputs: [output, error],
+        }
+    }
+}
+
+impl Pipes {
+    /// Whether this comes before `other` in a pipeline, as in `server | tee`. Of two processes
+    /// that feed each other, neither does.
+    pub(super) fn lead_to(self, other: Self) -> bool {
+        let feeds = |from: Self, to: Self| to.input.is_some() && from.outputs.contains(&to.input);
+        feeds(self, other) && !feeds(other, self)
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A process chooses its own name, control characters and all.
+        write!(f, "{} (pid {})", self.name.escape_debug(), self.pid)
+    }
+}
+
+impl Status {
+    fn read(entry: impl fmt::Display) -> Option<Self> {
+        let text = fs::read(format!("/proc/{entry}/status")).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        let field = |name| text.lines().find_map(|line| line.strip_prefix(name));
+        // A kernel built without PID namespaces has no `NSpid`.
+        let pids = field("NSpid:\t").or(field("Pid:\t"))?.split_whitespace();
+        Some(Self {
+            name: field("Name:\t")?.into(),
+            entry: field("Pid:\t")?.parse().ok()?,
+            parent_entry: field("PPid:\t")?.parse().ok()?,
+            pids: pids.filter_map(|pid| pid.parse().ok()).collect(),
+            // The state is the main thread's, and others may be running still.
+            is_zombie: field("State:\t")?.starts_with('Z') && field("Threads:\t") == Some("1"),
+        })
+    }
+}

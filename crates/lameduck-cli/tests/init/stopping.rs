@@ -1,0 +1,361 @@
+//! Signals, orphans and statuses. Each case runs with init as a subreaper and as PID 1.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, kill_process_group};
+
+use crate::harness::{Init, Place, children, eventually, status_field};
+
+macro_rules! in_both_places {
+    ($($name:ident)*) => {
+        mod as_subreaper {
+            $(#[test]
+            fn $name() {
+                super::$name(super::Place::Subreaper);
+            })*
+        }
+
+        mod as_pid_1 {
+            $(#[test]
+            #[ignore = "needs root or unprivileged user namespaces"]
+            fn $name() {
+                super::$name(super::Place::Pid1);
+            })*
+        }
+    };
+}
+
+/// Starts a script that runs `server a`, and waits for that.
+fn serving(place: Place, options: &[&str], script: &str) -> Init {
+    let mut init = Init::start(place, options, script);
+    init.expect("a ready");
+    init
+}
+
+/// Sends TERM, lets `server a` drain, and returns the exit status.
+fn drain(mut init: Init) -> i32 {
+    init.signal(Signal::TERM);
+    init.expect("a heard TERM");
+    init.release();
+    init.expect("a drained");
+    let end = init.end();
+    assert_eq!(end.count("a heard TERM"), 1);
+    assert_eq!(end.count("lameduck init"), 0, "{:#?}", end.lines);
+    end.status
+}
+
+in_both_places! {
+    the_status_is_the_commands
+    a_server_hears_term_and_drains
+    a_command_with_no_handler_dies_of_term
+    other_signals_are_forwarded_and_stop_nothing
+    a_server_outlives_its_wrapper_and_gives_the_status
+    wrappers_may_be_nested
+    a_wrapper_may_catch_the_signal_and_exit_with_its_number
+    a_wrapper_with_a_status_of_its_own_keeps_it
+    a_helper_that_dies_of_the_signal_does_not_give_the_status
+    of_two_services_a_failure_gives_the_status
+    a_daemon_is_stopped_and_awaited_but_does_not_give_the_status
+    workers_are_left_to_a_parent_that_is_draining
+    an_orphan_that_comes_unannounced_is_stopped_too
+    the_reader_of_a_pipeline_lasts_as_long_as_its_writer
+    the_reader_of_a_pipeline_is_stopped_if_it_stays
+    a_suspended_server_is_woken_to_stop
+    a_reload_that_kills_the_wrapper_reaches_the_server
+    what_a_finished_command_leaves_is_stopped_and_awaited
+    orphans_are_reaped_and_not_signalled_while_the_command_runs
+    the_pause_holds_term_back_however_often_it_comes
+    int_ends_the_pause
+    the_commands_end_ends_the_pause
+    another_stop_signal_is_held_and_passed_to_orphans
+    the_deadline_kills_and_names_every_descendant
+    a_success_that_leaves_something_to_kill_is_not_reported_as_one
+    a_process_name_cannot_forge_a_line_or_drive_the_terminal
+    idle_it_never_wakes_and_has_under_3_mb_of_its_own
+}
+
+fn the_status_is_the_commands(place: Place) {
+    for (script, status) in [
+        ("true", 0),
+        ("exit 42", 42),
+        ("kill -KILL $$", 137),
+        ("kill -TERM $$", 143),
+        ("kill -40 $$", 168),
+    ] {
+        assert_eq!(
+            Init::start(place, &[], script).end().status,
+            status,
+            "{script}"
+        );
+    }
+}
+
+fn a_server_hears_term_and_drains(place: Place) {
+    assert_eq!(drain(serving(place, &[], "server a 7")), 7);
+}
+
+fn a_command_with_no_handler_dies_of_term(place: Place) {
+    let init = serving(place, &[], "echo a ready; exec sleep 30");
+    init.signal(Signal::TERM);
+    assert_eq!(init.end().status, 143);
+}
+
+fn other_signals_are_forwarded_and_stop_nothing(place: Place) {
+    let traps = r#"for s in USR1 QUIT WINCH 40; do trap "echo heard $s" $s; done"#;
+    let script = format!("{traps}; kill -40 $PPID; server a 0");
+    let mut init = serving(place, &["--deadline", "1ms"], &script);
+    init.expect("heard 40");
+    for (signal, name) in [
+        (Signal::USR1, "USR1"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::WINCH, "WINCH"),
+    ] {
+        init.signal(signal);
+        init.expect(&format!("heard {name}"));
+    }
+    init.expect_to_reach("a");
+    init.signal(Signal::ALARM);
+    assert_eq!(init.end().status, 142);
+}
+
+fn a_server_outlives_its_wrapper_and_gives_the_status(place: Place) {
+    for status in [0, 7] {
+        let script = format!("(server a {status}); true");
+        assert_eq!(drain(serving(place, &[], &script)), status);
+    }
+}
+
+fn wrappers_may_be_nested(place: Place) {
+    let script = "( ( (server a 7); true ); true ); true";
+    assert_eq!(drain(serving(place, &[], script)), 7);
+}
+
+fn a_wrapper_may_catch_the_signal_and_exit_with_its_number(place: Place) {
+    let script = "trap 'exit 143' TERM; server a 7 & wait";
+    assert_eq!(drain(serving(place, &[], script)), 7);
+}
+
+fn a_wrapper_with_a_status_of_its_own_keeps_it(place: Place) {
+    let script = "trap 'exit 5' TERM; server a 7 & wait";
+    assert_eq!(drain(serving(place, &[], script)), 5);
+}
+
+fn a_helper_that_dies_of_the_signal_does_not_give_the_status(place: Place) {
+    let script = "sleep 30 & (server a 0); true";
+    assert_eq!(drain(serving(place, &[], script)), 0);
+}
+
+fn of_two_services_a_failure_gives_the_status(place: Place) {
+    let failing = "(trap 'exit 3' TERM; echo b ready; idle)";
+    let mut init = serving(place, &[], &format!("{failing} & (server a 0); true"));
+    init.expect("b ready");
+    assert_eq!(drain(init), 3);
+}
+
+fn a_daemon_is_stopped_and_awaited_but_does_not_give_the_status(place: Place) {
+    let script = "(server daemon 9 &); (trap 'exit 7' TERM; echo a ready; idle); true";
+    let mut init = serving(place, &[], script);
+    init.expect("daemon ready");
+    init.signal(Signal::TERM);
+    init.expect("daemon heard TERM");
+    init.release();
+    init.expect("daemon drained");
+    assert_eq!(init.end().status, 7);
+}
+
+fn workers_are_left_to_a_parent_that_is_draining(place: Place) {
+    let mut init = serving(place, &[], "(server worker 9 & server a 0); true");
+    init.expect("worker ready");
+    init.signal(Signal::TERM);
+    init.expect("a heard TERM");
+    // Several of init's searches for orphans, each a chance to do wrong.
+    sleep(Duration::from_millis(350));
+    init.release();
+    init.expect("a drained");
+    assert!(!init.has_printed("worker heard TERM"));
+    init.expect("worker heard TERM");
+    init.release();
+    assert_eq!(init.end().status, 0);
+}
+
+fn an_orphan_that_comes_unannounced_is_stopped_too(place: Place) {
+    // The orphan's parent is not init's child, so no SIGCHLD marks its arrival.
+    let script = "(server orphan 0 & gate) & trap 'echo a heard TERM' TERM; echo a ready; idle";
+    let mut init = serving(place, &[], &format!("trap 'exit 7' HUP; {script}"));
+    init.expect("orphan ready");
+    init.signal(Signal::TERM);
+    init.expect("a heard TERM");
+    init.release();
+    init.expect("orphan heard TERM");
+    init.release();
+    init.signal(Signal::HUP);
+    assert_eq!(init.end().status, 7);
+}
+
+fn the_reader_of_a_pipeline_lasts_as_long_as_its_writer(place: Place) {
+    assert_eq!(drain(serving(place, &[], "server a 7 | cat")), 7);
+}
+
+fn the_reader_of_a_pipeline_is_stopped_if_it_stays(place: Place) {
+    assert_eq!(drain(serving(place, &[], "sleep 30 | server a 7")), 7);
+}
+
+fn a_suspended_server_is_woken_to_stop(place: Place) {
+    let init = serving(place, &[], "(server a 7); true");
+    let server = children(children(init.pid())[0])[0];
+    rustix::process::kill_process(server, Signal::STOP).unwrap();
+    assert_eq!(drain(init), 7);
+}
+
+fn a_reload_that_kills_the_wrapper_reaches_the_server(place: Place) {
+    let mut init = serving(place, &[], "(server a 7); true");
+    init.expect_to_reach("a");
+    sleep(Duration::from_millis(250));
+    assert_eq!(children(init.pid()).len(), 1);
+    assert_eq!(drain(init), 7);
+}
+
+fn what_a_finished_command_leaves_is_stopped_and_awaited(place: Place) {
+    let mut init = serving(place, &[], "server a 9 & gate; exit 3");
+    init.release();
+    init.expect("a heard TERM");
+    let waiting = init.expect("the command has ended; waiting for");
+    assert!(waiting.contains("sh (pid "), "{waiting}");
+    init.release();
+    let end = init.end();
+    assert_eq!((end.status, end.count("a drained")), (3, 1));
+}
+
+fn orphans_are_reaped_and_not_signalled_while_the_command_runs(place: Place) {
+    let orphans = "for i in $(seq 50); do (true &); done; ( (gate; echo orphan done) & )";
+    let mut init = serving(place, &[], &format!("{orphans}; server a 0"));
+    eventually("one orphan is left", || children(init.pid()).len() == 2);
+    init.release();
+    init.expect("orphan done");
+    eventually("no zombie is left", || children(init.pid()).len() == 1);
+    assert_eq!(drain(init), 0);
+}
+
+fn the_pause_holds_term_back_however_often_it_comes(place: Place) {
+    let mut init = serving(place, &["--pause", "0.4"], "server a 0");
+    let began = Instant::now();
+    init.signal(Signal::TERM);
+    init.expect_to_reach("a");
+    init.signal(Signal::TERM);
+    init.expect("a heard TERM");
+    assert!(began.elapsed() >= Duration::from_millis(400));
+    init.release();
+    assert_eq!(init.end().status, 0);
+}
+
+fn int_ends_the_pause(place: Place) {
+    let mut init = serving(place, &["--pause", "1h"], "trap 'exit 4' INT; server a 0");
+    init.signal(Signal::TERM);
+    init.expect_to_reach("a");
+    init.signal(Signal::INT);
+    let end = init.end();
+    assert_eq!((end.status, end.count("heard TERM")), (4, 0));
+}
+
+fn the_commands_end_ends_the_pause(place: Place) {
+    let mut init = serving(place, &["--pause", "1h"], "sleep 30 & echo a ready; gate");
+    init.signal(Signal::TERM);
+    init.release();
+    assert_eq!(init.end().status, 0);
+}
+
+fn another_stop_signal_is_held_and_passed_to_orphans(place: Place) {
+    let script = "(trap 'exit 7' USR1; echo a ready; idle); true";
+    let init = serving(
+        place,
+        &["--stop-signal", "usr1", "--pause", "300ms"],
+        script,
+    );
+    let began = Instant::now();
+    init.signal(Signal::USR1);
+    assert_eq!(init.end().status, 7);
+    assert!(began.elapsed() >= Duration::from_millis(300));
+}
+
+fn the_deadline_kills_and_names_every_descendant(place: Place) {
+    let script = "trap '' TERM; setsid sleep 30 & echo a ready; wait";
+    let mut init = serving(place, &["--deadline", "200ms"], script);
+    eventually("the worker has begun", || {
+        let worker = children(children(init.pid())[0])[0];
+        status_field(worker, "Name").unwrap() == "sleep"
+    });
+    let began = Instant::now();
+    init.signal(Signal::TERM);
+    let line = init.expect("lameduck init: killed at the deadline: sh (pid ");
+    assert!(line.contains(", sleep (pid "), "{line}");
+    assert!(began.elapsed() >= Duration::from_millis(200));
+    assert_eq!(init.end().status, 137);
+}
+
+fn a_success_that_leaves_something_to_kill_is_not_reported_as_one(place: Place) {
+    let script = "trap '' TERM; for i in $(seq 12); do sleep 30 & done";
+    let end = Init::start(place, &["--deadline", "200ms"], script).end();
+    assert_eq!(
+        (end.status, end.count(") and 2 more")),
+        (124, 1),
+        "{:?}",
+        end.lines
+    );
+}
+
+fn a_process_name_cannot_forge_a_line_or_drive_the_terminal(place: Place) {
+    let script = r"trap '' TERM; printf 'x\033[2J\nok' >/proc/$$/comm; echo a ready; gate";
+    let init = serving(place, &["--deadline", "1ms"], script);
+    init.signal(Signal::TERM);
+    let lines = init.end().lines;
+    assert_eq!(lines.len(), 2, "{lines:?}");
+    assert!(lines[1].contains(r"x\u{1b}[2J"), "{lines:?}");
+}
+
+fn idle_it_never_wakes_and_has_under_3_mb_of_its_own(place: Place) {
+    let init = serving(
+        place,
+        &["--pause", "1s", "--deadline", "9s"],
+        "echo a ready; gate",
+    );
+    let pid = init.pid();
+    let field = |name| status_field(pid, name).unwrap();
+    eventually("init sleeps", || field("State").starts_with('S'));
+    let switches = || {
+        [
+            field("voluntary_ctxt_switches"),
+            field("nonvoluntary_ctxt_switches"),
+        ]
+    };
+    // More than one try, as it may be seen asleep before it has quite settled.
+    assert!((0..3).any(|_| {
+        let before = switches();
+        sleep(Duration::from_millis(500));
+        switches() == before
+    }));
+    assert_eq!(field("Threads"), "1");
+    let kilobytes: u32 = field("RssAnon").trim_end_matches(" kB").parse().unwrap();
+    assert!(kilobytes < 3000, "{kilobytes} kB");
+}
+
+#[test]
+fn a_signal_to_inits_whole_group_is_held_back_too() {
+    let mut init = serving(
+        Place::Subreaper,
+        &["--pause", "1h"],
+        "trap 'exit 4' INT; server a 0",
+    );
+    kill_process_group(init.pid(), Signal::TERM).unwrap();
+    init.expect_to_reach("a");
+    init.signal(Signal::INT);
+    let end = init.end();
+    assert_eq!((end.status, end.count("heard TERM")), (4, 0));
+}
+
+#[test]
+#[ignore = "needs root or unprivileged user namespaces"]
+fn orphans_are_found_through_the_proc_of_an_outer_namespace() {
+    let init = serving(Place::Pid1WithOuterProc, &[], "(server a 7); true");
+    assert_eq!(drain(init), 7);
+}
