@@ -55,7 +55,7 @@ pub(crate) struct End {
 
 impl Init {
     pub(crate) fn start(place: Place, options: &[&str], script: &str) -> Self {
-        let mut command = Command::new("setsid");
+        let mut command = setsid();
         let unshare = ["unshare", "--map-root-user", "--pid", "--kill-child"];
         match place {
             Place::Subreaper => &mut command,
@@ -78,7 +78,7 @@ impl Init {
         let master = openpt(flags).unwrap();
         unlockpt(&master).unwrap();
         let terminal = || ioctl_tiocgptpeer(&master, flags).unwrap();
-        let mut command = Command::new("setsid");
+        let mut command = setsid();
         command.arg("--ctty").args(words);
         command.env("PRELUDE", PRELUDE).env("LAMEDUCK", LAMEDUCK);
         command.stdin(terminal()).stdout(terminal());
@@ -92,7 +92,7 @@ impl Init {
     }
 
     fn follow(mut command: Command, place: Place, input: OwnedFd, output: OwnedFd) -> Self {
-        let launcher = command.spawn().expect("setsid, from util-linux");
+        let launcher = command.spawn().unwrap();
         let (sender, lines) = mpsc::channel();
         let output = BufReader::new(File::from(output)).lines();
         thread::spawn(move || {
@@ -183,6 +183,13 @@ impl End {
     pub(crate) fn count(&self, text: &str) -> usize {
         self.lines.iter().filter(|line| line.contains(text)).count()
     }
+}
+
+/// A background job inherits INT and QUIT ignored, and a shell cannot trap what it began ignoring.
+fn setsid() -> Command {
+    let mut command = Command::new("env");
+    command.args(["--default-signal", "setsid"]);
+    command
 }
 
 /// A field of proc_pid_status(5), if the process exists.
