@@ -52,7 +52,7 @@ pub(super) enum Ownership {
     /// Anybody, or nobody: the queue must be emptied, but the socket left as it is.
     Unknown,
     /// A supervisor, who passes it and its queue to our successor.
-    #[cfg_attr(not(unix), expect(dead_code))]
+    #[cfg_attr(not(unix), allow(dead_code))]
     Inherited,
 }
 
