@@ -1,6 +1,7 @@
 //! Telling systemd how the service is doing, as `sd_notify(3)` describes.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use sd_notify::NotifyState;
 
@@ -37,18 +38,28 @@ async fn send(change: Option<NotifyState<'static>>, state: State) {
     .await;
 }
 
-/// Pings systemd's watchdog from the current runtime, which must be the user's: a ping from our
-/// own thread would go on while the service was stuck.
+/// Pings systemd's watchdog for as long as the current runtime, which must be the user's, still
+/// runs tasks and timers.
 pub(super) fn ping_watchdog() {
     let Some(timeout) = sd_notify::watchdog_enabled().filter(|it| !it.is_zero()) else {
         return;
     };
+    let (alive, beats) = mpsc::sync_channel(1);
     tokio::spawn(async move {
         loop {
-            let ping = || sd_notify::notify(&[NotifyState::Watchdog]);
-            let _ = tokio::task::spawn_blocking(ping).await;
+            let _ = alive.try_send(());
             // The interval that `sd_watchdog_enabled(3)` recommends.
             tokio::time::sleep(timeout / 2).await;
         }
     });
+    // Sending can block, and the user's blocking threads may all be taken by healthy work.
+    let thread = thread::Builder::new().name("lameduck-ping".into());
+    let spawned = thread.spawn(move || {
+        for () in beats {
+            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+        }
+    });
+    if let Err(error) = spawned {
+        tracing::warn!(target: "lameduck", %error, "cannot ping systemd's watchdog");
+    }
 }
