@@ -1,65 +1,81 @@
 //! Listening sockets passed in by a supervisor, as `sd_listen_fds(3)` describes.
 
-use std::io;
+use std::os::fd::{FromRawFd, RawFd};
 use std::sync::{LazyLock, Mutex, PoisonError};
+use std::{env, io, iter};
 
-use listenfd::ListenFd;
+use socket2::{Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
 
 use super::listener::{Listener, Ownership};
 
-struct Inherited {
-    sockets: ListenFd,
-    names: Vec<String>,
-}
-
-static INHERITED: LazyLock<Mutex<Inherited>> = LazyLock::new(|| {
-    let sockets = ListenFd::from_env();
-    let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
-    let names = names.split(':').filter(|name| !name.is_empty());
-    // The name that systemd itself gives a socket that has none.
-    let names = names.chain(std::iter::repeat("unknown"));
-    let names = names.take(sockets.len()).map(String::from).collect();
-    Mutex::new(Inherited { sockets, names })
+/// The descriptors that have not been taken, with their names, in the supervisor's order.
+static PASSED: LazyLock<Mutex<io::Result<Vec<(String, RawFd)>>>> = LazyLock::new(|| {
+    let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
+    // "unknown" is systemd's own name for a socket that has none.
+    let names = names.split(':').chain(iter::repeat(""));
+    let names = names.map(|name| if name.is_empty() { "unknown" } else { name });
+    // This also keeps them from child processes. The variables stay set, since changing the
+    // environment is unsound once there are threads; `LISTEN_PID` tells a child to ignore them.
+    let descriptors = sd_notify::listen_fds();
+    Mutex::new(descriptors.map(|it| names.map(String::from).zip(it).collect()))
 });
 
 pub(super) async fn take_or_bind(name: &str, address: &str) -> io::Result<Listener> {
-    let others = {
-        let mut inherited = INHERITED.lock().unwrap_or_else(PoisonError::into_inner);
-        match inherited.take(name) {
-            Ok(Some(listener)) => return Ok(listener.held_as(name, Ownership::Inherited)),
-            Ok(None) => inherited.names.clone(),
-            Err(error) => {
+    let hint = {
+        let mut passed = PASSED.lock().unwrap_or_else(PoisonError::into_inner);
+        let passed = passed.as_mut().map_err(|error| {
+            let message = format!("cannot use the sockets in LISTEN_FDS: {error}");
+            io::Error::new(error.kind(), message)
+        })?;
+        // A unit with several addresses gives them all one name, and each call takes the next.
+        if let Some(index) = passed.iter().position(|(it, _)| it == name) {
+            let listener = adopt(passed.remove(index).1).map_err(|error| {
                 let message = format!("cannot use the inherited socket {name:?}: {error}");
-                return Err(io::Error::new(error.kind(), message));
-            }
+                io::Error::new(error.kind(), message)
+            })?;
+            return Ok(listener.held_as(name, Ownership::Inherited));
         }
+        why_in_use(name, passed)
     };
-    Listener::bind(name, address).await.map_err(|error| {
-        if others.is_empty() || error.kind() != io::ErrorKind::AddrInUse {
-            return error;
+    let bound = Listener::bind(name, address).await;
+    bound.map_err(|error| match (error.kind(), hint) {
+        (kind @ io::ErrorKind::AddrInUse, Some(hint)) => {
+            io::Error::new(kind, format!("{error}; {hint}"))
         }
-        let hint = format!("the supervisor passed {others:?}; set FileDescriptorName={name}");
-        io::Error::new(error.kind(), format!("{error}; {hint}"))
+        _ => error,
     })
 }
 
-impl Inherited {
-    /// The first socket of this name that has not been taken. A unit with several addresses gives
-    /// them all one name, and each call takes the next.
-    fn take(&mut self, name: &str) -> io::Result<Option<Listener>> {
-        for index in (0..self.names.len()).filter(|&index| self.names[index] == name) {
-            if let Ok(tcp) = self.sockets.take_tcp_listener(index) {
-                let Some(tcp) = tcp else { continue };
-                tcp.set_nonblocking(true)?;
-                return Ok(Some(tokio::net::TcpListener::from_std(tcp)?.into()));
-            }
-            let unix = self.sockets.take_unix_listener(index);
-            let unix = unix.map_err(|_| io::Error::other("it is not a TCP or Unix stream socket"));
-            if let Some(unix) = unix? {
-                unix.set_nonblocking(true)?;
-                return Ok(Some(tokio::net::UnixListener::from_std(unix)?.into()));
-            }
-        }
-        Ok(None)
+/// How the supervisor could be holding the address of a listener that it did not pass to us.
+fn why_in_use(name: &str, passed: &[(String, RawFd)]) -> Option<String> {
+    if !passed.is_empty() {
+        let names: Vec<_> = passed.iter().map(|(name, _)| name).collect();
+        return Some(format!(
+            "the supervisor passed {names:?}; set FileDescriptorName={name}"
+        ));
+    }
+    let owner: u32 = env::var("LISTEN_PID").ok()?.parse().ok()?;
+    (owner != std::process::id()).then(|| {
+        format!("the supervisor passed its sockets to pid {owner}; start this one with `exec`")
+    })
+}
+
+// The crates that make this step safe also remove the variables.
+#[allow(unsafe_code)]
+fn adopt(descriptor: RawFd) -> io::Result<Listener> {
+    // SAFETY: the supervisor gave the descriptor to this process, `listen_fds` found it open, and
+    // it has left `PASSED`, so it gets no second owner.
+    let socket = unsafe { Socket::from_raw_fd(descriptor) };
+    // One with a peer is a connection, which `Accept=yes` passes.
+    if socket.r#type().ok() != Some(Type::STREAM) || socket.peer_addr().is_ok() {
+        let problem = "it is not a listening stream socket; use ListenStream= and Accept=no";
+        return Err(io::Error::other(problem));
+    }
+    socket.set_nonblocking(true)?;
+    match socket.local_addr()? {
+        it if it.is_unix() => UnixListener::from_std(socket.into()).map(Listener::from),
+        it if it.as_socket().is_some() => TcpListener::from_std(socket.into()).map(Listener::from),
+        _ => Err(io::Error::other("it is neither a TCP nor a Unix socket")),
     }
 }
