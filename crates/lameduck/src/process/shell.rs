@@ -4,8 +4,8 @@ use std::io::Write;
 
 const SHELLS: [&str; 6] = ["sh", "ash", "bash", "dash", "ksh", "zsh"];
 
-const WARNING: &str = "this process's parent is a shell running as PID 1, which does not pass \
-    SIGTERM on, so the service will be killed without a shutdown; use the exec form \
+const WARNING: &str = "this process's parent is a shell running as PID 1, so unless a trap passes \
+    SIGTERM on, the service will be killed without a shutdown; use the exec form \
     (CMD [\"server\"]), start it with `exec`, or run the shell under `lameduck init --`";
 
 pub(super) fn warn_if_under_pid_1_shell() {

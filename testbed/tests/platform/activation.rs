@@ -1,0 +1,196 @@
+//! Sockets that a supervisor holds and passes in.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+
+use lameduck::CancellationToken;
+use lameduck_clients::{Load, Reuse, Target, post};
+use rustix::fs::OFlags;
+use tokio::process::Command;
+
+use crate::support::{Process, Signal, TESTBED, command};
+use crate::{SCENARIO, is_answered, send};
+
+fn tcp() -> (TcpListener, Target) {
+    let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+    let target = Target::tcp(socket.local_addr().unwrap());
+    (socket, target)
+}
+
+/// Runs `program` as systemd would. A shell moves the sockets, one or two, from its standard input
+/// and output to descriptors 3 and 4, and knows the pid that the program will have.
+fn activated(program: &str, sockets: &[(&str, &dyn AsFd)]) -> Command {
+    let script = r#"LISTEN_PID=${LISTEN_PID-$$} exec "$0" "$@" 3<&0 4>&1 </dev/null >/dev/null"#;
+    let names: Vec<_> = sockets.iter().map(|&(name, _)| name).collect();
+    let copy = |index: usize| sockets[index].1.as_fd().try_clone_to_owned().unwrap();
+    let mut command = command("sh");
+    command.args(["-c", script, program]);
+    command.stdin(copy(0)).stdout(copy(sockets.len() - 1));
+    command.env("LISTEN_FDS", sockets.len().to_string());
+    command.env("LISTEN_FDNAMES", names.join(":"));
+    command
+}
+
+async fn restart_under_load(socket: &dyn AsFd, target: &Target) {
+    let folder = tempfile::tempdir().unwrap();
+    let ledger = folder.path().join("ledger");
+    let stop = CancellationToken::new();
+    let mut loads = [Reuse::Fresh, Reuse::Kept].map(|reuse| {
+        let load = Load::new(target, |id| post(&format!("/work?ms=5&id={id}"), "order"));
+        Load {
+            clients: 32,
+            reuse,
+            ..load
+        }
+        .start(&stop)
+    });
+
+    let mut records = Vec::new();
+    for restarts_left in (0..=5).rev() {
+        let mut testbed = activated(TESTBED, &[("http", socket)]);
+        let (process, _) = Process::serving(testbed.env("LEDGER", &ledger)).await;
+        for load in &mut loads {
+            // Those are the last process's. This one must be seen to serve before it is stopped.
+            records.extend(std::iter::from_fn(|| load.try_recv().ok()));
+            for _ in 0..100 {
+                records.push(load.recv().await.unwrap());
+            }
+        }
+        if restarts_left == 0 {
+            stop.cancel();
+            for load in &mut loads {
+                while let Some(record) = load.recv().await {
+                    records.push(record);
+                }
+            }
+        }
+        process.signal(Signal::TERM);
+        process.exit().await.assert(0, &[]);
+    }
+
+    let failed = records.iter().filter(|it| !it.outcome.is_answered());
+    let failed: Vec<_> = failed.collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+    let ledger = fs::read_to_string(ledger).unwrap();
+    let ran: BTreeSet<u64> = ledger.lines().map(|id| id.parse().unwrap()).collect();
+    assert_eq!(ran, records.iter().map(|it| it.id).collect());
+    assert_eq!(ran.len(), ledger.lines().count());
+}
+
+#[tokio::test]
+async fn restarts_under_load_refuse_and_lose_nothing() {
+    let (socket, target) = tcp();
+    restart_under_load(&socket, &target).await;
+}
+
+#[tokio::test]
+async fn restarts_under_load_on_a_unix_socket_refuse_and_lose_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("http.sock");
+    restart_under_load(&UnixListener::bind(&path).unwrap(), &Target::unix(&path)).await;
+}
+
+#[tokio::test]
+async fn no_filter_is_left_on_the_socket_however_the_process_ends() {
+    let (socket, target) = tcp();
+    let start = async || {
+        let mut scenario = activated(SCENARIO, &[("http", &socket)]);
+        Process::serving(scenario.env("LAMEDUCK_PAUSE", "100ms")).await
+    };
+    for killed in [false, true] {
+        let (mut process, _) = start().await;
+        let path = if killed { "/endless" } else { "/slow" };
+        let _open = crate::begin(&mut process, &target, path, &path[1..]).await;
+        process.signal(Signal::TERM);
+        if killed {
+            process.says("waiting for").await;
+            process.signal(Signal::KILL);
+        }
+        assert_eq!(process.exit().await.code, (!killed).then_some(0));
+
+        // With a filter, this handshake would never finish.
+        let mut queued = send(&target, "/livez").await;
+        let _successor = start().await;
+        assert!(queued.outcome().await.is_answered());
+    }
+}
+
+#[tokio::test]
+async fn a_socket_is_found_by_its_name_and_not_its_place() {
+    let ((grpc, _), (http, target)) = (tcp(), tcp());
+    let mut testbed = activated(TESTBED, &[("grpc", &grpc), ("http", &http)]);
+    testbed.env("LISTEN", "unused").env("GRPC_LISTEN", "unused");
+    let (mut process, _) = Process::serving(&mut testbed).await;
+    let line = format!("name=\"grpc\" address={}", grpc.local_addr().unwrap());
+    process.says(&line).await;
+    assert!(is_answered(&target, "/work").await);
+}
+
+#[tokio::test]
+async fn a_socket_that_nobody_asks_for_is_kept_from_child_processes() {
+    let (socket, _) = tcp();
+    let (process, own) = Process::serving(&mut activated(TESTBED, &[("admin", &socket)])).await;
+    assert!(is_answered(&own, "/work").await);
+
+    let info = fs::read_to_string(format!("/proc/{}/fdinfo/3", process.pid())).unwrap();
+    let flags = info.lines().find_map(|line| line.strip_prefix("flags:\t"));
+    let flags = OFlags::from_bits_retain(u32::from_str_radix(flags.unwrap(), 8).unwrap());
+    assert!(flags.contains(OFlags::CLOEXEC), "{flags:?}");
+}
+
+#[tokio::test]
+async fn a_port_taken_by_the_supervisors_own_socket_is_explained() {
+    let (socket, _) = tcp();
+    for (variable, value, hint) in [
+        ("LISTEN_FDNAMES", "shop.socket", "FileDescriptorName=http"),
+        ("LISTEN_FDNAMES", "", "passed [\"unknown\"]"),
+        ("LISTEN_PID", "1", "start this one with `exec`"),
+    ] {
+        let mut testbed = activated(TESTBED, &[("http", &socket)]);
+        testbed.env("LISTEN", socket.local_addr().unwrap().to_string());
+        let exit = Process::spawn(testbed.env(variable, value)).exit().await;
+        exit.assert(1, &["could not start", "in use", hint]);
+    }
+}
+
+#[tokio::test]
+async fn what_is_not_a_listening_stream_socket_fails_the_start() {
+    let (listener, _) = tcp();
+    let connected = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let datagram = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let file = tempfile::tempfile().unwrap();
+    for passed in [OwnedFd::from(connected), datagram.into(), file.into()] {
+        let process = Process::spawn(&mut activated(TESTBED, &[("http", &passed)]));
+        let cause = ["inherited socket \"http\"", "ListenStream="];
+        process.exit().await.assert(1, &cause);
+    }
+}
+
+#[tokio::test]
+async fn a_count_that_makes_no_sense_fails_the_start() {
+    let (socket, _) = tcp();
+    for count in ["many", "-1", "2000000000"] {
+        let mut testbed = activated(TESTBED, &[("http", &socket)]);
+        let exit = Process::spawn(testbed.env("LISTEN_FDS", count)).exit();
+        exit.await.assert(1, &["could not start", "LISTEN_FDS"]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs systemd-socket-activate"]
+async fn the_request_that_activates_the_service_is_answered() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("http.sock");
+    let mut activator = command("systemd-socket-activate");
+    activator.arg("--listen").arg(&path);
+    let mut process = Process::spawn(activator.args(["--fdname=http", TESTBED]));
+    process.says("Listening on").await;
+
+    assert!(is_answered(&Target::unix(&path), "/work").await);
+    process.signal(Signal::TERM);
+    process.exit().await.assert(0, &["stopped cleanly"]);
+    assert!(path.exists(), "the file is the supervisor's");
+}
