@@ -9,8 +9,10 @@ use tokio::net::{TcpListener, UnixListener};
 
 use super::listener::{Listener, Ownership};
 
-/// The descriptors that have not been taken, with their names, in the supervisor's order.
-static PASSED: LazyLock<Mutex<io::Result<Vec<(String, RawFd)>>>> = LazyLock::new(|| {
+type Named = (String, RawFd);
+
+/// The descriptors that have not been taken, in the supervisor's order.
+static PASSED: LazyLock<Mutex<io::Result<Vec<Named>>>> = LazyLock::new(|| {
     let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
     // "unknown" is systemd's own name for a socket that has none.
     let names = names.split(':').chain(iter::repeat(""));
@@ -48,7 +50,7 @@ pub(super) async fn take_or_bind(name: &str, address: &str) -> io::Result<Listen
 }
 
 /// How the supervisor could be holding the address of a listener that it did not pass to us.
-fn why_in_use(name: &str, passed: &[(String, RawFd)]) -> Option<String> {
+fn why_in_use(name: &str, passed: &[Named]) -> Option<String> {
     if !passed.is_empty() {
         let names: Vec<_> = passed.iter().map(|(name, _)| name).collect();
         return Some(format!(
