@@ -20,12 +20,10 @@ fn main() -> lameduck::Report {
         let ledger = async { variable("LEDGER").map(open).transpose() };
         let routes = routes::router(app.step("open ledger", ledger).await?);
 
-        let http = Http::new().probes().finish_abandoned(10_000);
-        let http = match variable("SYN_FILTER").as_deref().map(str::trim) {
-            None | Some("on") => http,
-            Some("off") => http.syn_filter(false),
-            Some(other) => return Err(format!("SYN_FILTER is {other:?}, not on or off").into()),
-        };
+        let mut http = Http::new().probes().finish_abandoned(10_000);
+        if let Some(time) = millis("SETTLING_MS")? {
+            http = http.settling_time(time);
+        }
         if let Some(address) = variable("TLS_LISTEN") {
             let https = tls::secure(http.clone())?;
             https.serve(&app, app.listen("https", address).await?, routes.clone());
@@ -36,9 +34,8 @@ fn main() -> lameduck::Report {
             Grpc::new().serve(&app, app.listen("grpc", address).await?);
         }
 
-        if let Some(ms) = variable("WARM_UP_MS") {
-            let ms = ms.trim().parse().map_err(|e| format!("WARM_UP_MS: {e}"))?;
-            tokio::time::sleep(Duration::from_millis(ms)).await;
+        if let Some(time) = millis("WARM_UP_MS")? {
+            tokio::time::sleep(time).await;
         }
         Ok(())
     })
@@ -46,4 +43,12 @@ fn main() -> lameduck::Report {
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|it| !it.trim().is_empty())
+}
+
+fn millis(name: &str) -> Result<Option<Duration>, String> {
+    let parse = |ms: String| ms.trim().parse().map_err(|e| format!("{name}: {e}"));
+    Ok(variable(name)
+        .map(parse)
+        .transpose()?
+        .map(Duration::from_millis))
 }

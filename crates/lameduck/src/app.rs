@@ -310,9 +310,9 @@ impl App {
     ///
     /// ```
     /// # struct Provider;
-    /// # impl Provider { fn shutdown_with_timeout(&self, _: std::time::Duration) {} }
+    /// # impl Provider { fn force_flush(&self) -> std::io::Result<()> { Ok(()) } }
     /// # fn example(app: lameduck::App, traces: Provider) {
-    /// app.flush("traces", move |left| traces.shutdown_with_timeout(left));
+    /// app.flush("traces", move |_time_left| traces.force_flush());
     /// # }
     /// ```
     #[track_caller]

@@ -94,7 +94,7 @@ async fn restarts_under_load_on_a_unix_socket_refuse_and_lose_nothing() {
 }
 
 #[tokio::test]
-async fn no_filter_is_left_on_the_socket_however_the_process_ends() {
+async fn the_socket_still_takes_handshakes_however_the_process_ends() {
     let (socket, target) = tcp();
     let start = async || {
         let mut scenario = activated(SCENARIO, &[("http", &socket)]);
@@ -111,7 +111,7 @@ async fn no_filter_is_left_on_the_socket_however_the_process_ends() {
         }
         assert_eq!(process.exit().await.code, (!killed).then_some(0));
 
-        // With a filter, this handshake would never finish.
+        // Had the socket been made to refuse newcomers, this would fail.
         let mut queued = send(&target, "/livez").await;
         let _successor = start().await;
         assert!(queued.outcome().await.is_answered());

@@ -169,10 +169,12 @@ impl Listener {
 
     /// Stops the queue from growing, if that is in our power. Returns whether handshakes that are
     /// already under way can still join it.
-    pub(super) fn refuse_newcomers(&self, syn_filter: bool) -> io::Result<bool> {
+    pub(super) fn refuse_newcomers(&self) -> io::Result<bool> {
         match &self.socket {
             _ if self.ownership != Ownership::Ours => Ok(false),
-            Kind::Tcp(_) if syn_filter => drop_syns(&self.raw()),
+            #[cfg(target_os = "linux")]
+            Kind::Tcp(_) => super::refusal::refuse_handshakes(&self.raw()).map(|()| true),
+            #[cfg(not(target_os = "linux"))]
             Kind::Tcp(_) => Ok(false),
             // Linux then refuses `connect` and keeps the queue. Others reject the call.
             #[cfg(unix)]
@@ -182,34 +184,6 @@ impl Listener {
             }
         }
     }
-}
-
-/// Drops segments with SYN set and ACK clear, so that no handshake begins and each one under way
-/// can finish. Accepted sockets inherit the filter, and have no use for such segments either.
-#[cfg(target_os = "linux")]
-fn drop_syns(socket: &SockRef<'_>) -> io::Result<bool> {
-    use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET};
-
-    // A TCP socket's filter sees the segment from the start of its TCP header.
-    const FLAGS_OFFSET: u32 = 13;
-    const SYN: u32 = 0x02;
-    const ACK: u32 = 0x10;
-    let op =
-        |code: u32, skip_if_false, k| socket2::SockFilter::new(code as u16, 0, skip_if_false, k);
-
-    socket.attach_filter(&[
-        op(BPF_LD | BPF_B | BPF_ABS, 0, FLAGS_OFFSET),
-        op(BPF_ALU | BPF_AND | BPF_K, 0, SYN | ACK),
-        op(BPF_JMP | BPF_JEQ | BPF_K, 1, SYN),
-        op(BPF_RET | BPF_K, 0, 0),
-        op(BPF_RET | BPF_K, 0, u32::MAX),
-    ])?;
-    Ok(true)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn drop_syns(_: &SockRef<'_>) -> io::Result<bool> {
-    Ok(false)
 }
 
 async fn bind_tcp(address: &str) -> io::Result<TcpListener> {

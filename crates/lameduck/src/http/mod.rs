@@ -30,6 +30,8 @@ mod listener;
 mod options;
 mod patience;
 mod probes;
+#[cfg(target_os = "linux")]
+mod refusal;
 mod server;
 mod service;
 mod socket;

@@ -45,7 +45,6 @@ pub struct Http {
     pub(super) begun_allowance: Duration,
     pub(super) event_stream_allowance: Duration,
     pub(super) settling_time: Duration,
-    pub(super) syn_filter: bool,
     pub(super) finish_abandoned: usize,
     pub(super) http1: http1::Builder,
     pub(super) http2: Vec<ConfigureHttp2>,
@@ -67,7 +66,6 @@ impl Http {
             begun_allowance: Duration::from_secs(2),
             event_stream_allowance: Duration::from_secs(1),
             settling_time: Duration::from_millis(50),
-            syn_filter: true,
             finish_abandoned: 0,
             http1,
             http2: Vec::new(),
@@ -149,21 +147,13 @@ impl Http {
         self
     }
 
-    /// Sets how long a busy listener goes on accepting once it takes no new handshakes, for those
-    /// already under way. Keep it above the round trip to the clients. The default is 50 ms.
+    /// Sets how long a busy TCP listener on Linux goes on accepting once it refuses newcomers, for
+    /// the handshakes already under way. Keep it above the round trip to the clients. The default
+    /// is 50 ms.
+    ///
+    /// A handshake that takes longer is reset, when its client may have sent its request.
     pub fn settling_time(mut self, time: Duration) -> Self {
         self.settling_time = time;
-        self
-    }
-
-    /// Sets whether a closing TCP listener drops new SYNs while it settles, on Linux. It is on by
-    /// default.
-    ///
-    /// With the filter, a client that connects during the settling time is refused a second later,
-    /// when it sends its SYN again. Without it, latecomers are refused at once, but handshakes
-    /// under way at the close are reset after the client may have sent its request.
-    pub fn syn_filter(mut self, on: bool) -> Self {
-        self.syn_filter = on;
         self
     }
 
@@ -216,7 +206,7 @@ impl Http {
             .idle_allowance(Duration::ZERO)
             .begun_allowance(Duration::ZERO)
             .event_stream_allowance(Duration::ZERO)
-            .syn_filter(false);
+            .settling_time(Duration::ZERO);
         let listener = listener.into();
         let server = Server::new(app, options, Phase::Flush, Location::caller());
         app.spawn_in(Phase::Flush, listener.task_name(), |stop| {

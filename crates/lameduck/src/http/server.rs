@@ -92,7 +92,7 @@ impl Server {
         if tokio::runtime::Handle::try_current().is_err() {
             return;
         }
-        let _ = listener.refuse_newcomers(self.options.syn_filter);
+        let _ = listener.refuse_newcomers();
         for (stream, peer) in (0..BACKLOG).map_while(|_| listener.accept_now().ok()) {
             self.serve(stream, peer, Always(StatusCode::SERVICE_UNAVAILABLE));
         }
@@ -135,14 +135,13 @@ impl Acceptor {
         if self.listener.ownership() == Ownership::Inherited {
             return;
         }
-        let refusing = self.listener.refuse_newcomers(options.syn_filter);
-        let handshakes_remain = refusing.unwrap_or_else(|error| {
-            warn!(target: "lameduck", %error, "cannot filter SYNs; handshakes may be reset");
+        let handshakes_remain = self.listener.refuse_newcomers().unwrap_or_else(|error| {
+            warn!(target: "lameduck", %error, "cannot refuse newcomers; handshakes may be reset");
             false
         });
         self.empty_queue().await;
         let busy = self.busy_until.is_some_and(|until| Instant::now() < until);
-        if handshakes_remain && (paused || busy) {
+        if handshakes_remain && (paused || busy) && !options.settling_time.is_zero() {
             let settled = sleep(server.fit(options.settling_time));
             self.accept_until(settled).await;
             self.empty_queue().await;
@@ -167,7 +166,7 @@ impl Acceptor {
     }
 
     async fn empty_queue(&mut self) {
-        // Without a filter, newcomers could keep this going; no queue is longer than the backlog.
+        // Newcomers that cannot be refused could keep this going for ever.
         let mut tries = 0;
         while tries < BACKLOG {
             match self.listener.accept_now() {

@@ -21,7 +21,7 @@ async fn a_request_in_flight_is_answered_before_resources_close() {
     everywhere(async |over| {
         let service = Service::start(over, lenient()).await;
         let (held, cues) = (service.held().await, service.cues.clone());
-        service.drain_and_close_listener().await;
+        service.drain_until_refused().await;
         cues.give("release");
         assert_last_answer(held, "released").await;
         service.stops_cleanly().await;
@@ -83,7 +83,7 @@ async fn new_and_idle_connections_get_one_more_request_from_any_byte_of_it() {
             }
         }
 
-        service.drain_and_close_listener().await;
+        service.drain_until_refused().await;
         for (mut connection, rest) in waiting {
             connection.send_raw(rest).await.unwrap();
             assert_last_answer(connection, "got 5").await;
@@ -101,7 +101,7 @@ async fn handshakes_that_have_not_begun_each_get_their_first_answer() {
         for _ in 0..100 {
             dialled.push(service.target.dial().await.unwrap());
         }
-        service.drain_and_close_listener().await;
+        service.drain_until_refused().await;
         for stream in dialled {
             let stream = service.target.handshake(stream, Protocol::Http1).await;
             let mut connection = Connection::new(stream.unwrap(), &service.target);

@@ -41,7 +41,7 @@ async fn streams_in_flight_finish_and_a_polite_client_costs_no_wait() {
         let second = busy.send(&get("/held")).await.unwrap();
         service.cues.wait_for_many(2, "started").await;
 
-        service.drain_and_close_listener().await;
+        service.drain_until_refused().await;
         service.cues.give("release");
         assert!(http2::outcome(first).await.is_answered());
         assert!(http2::outcome(second).await.is_answered());
@@ -78,7 +78,7 @@ async fn a_preface_that_comes_in_the_drain_gets_its_request_answered() {
         let service = Service::start(over, lenient()).await;
         let stream = service.target.connect(Protocol::Http2).await.unwrap();
         let mut client = Connection::new(stream, &service.target);
-        service.drain_and_close_listener().await;
+        service.drain_until_refused().await;
 
         client.send_preface(&[]).await.unwrap();
         client.send_headers(1, "GET", "/", true).await.unwrap();

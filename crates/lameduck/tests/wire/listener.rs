@@ -8,6 +8,7 @@ use lameduck::Phase;
 use lameduck::http::Listener;
 use lameduck_clients::http1::Connection;
 use lameduck_clients::{Target, get};
+use socket2::{Domain, Socket, Type};
 
 use crate::support::*;
 
@@ -107,7 +108,7 @@ async fn a_latecomer_is_refused_while_a_request_is_still_open() {
     everywhere(async |over| {
         let service = Service::start(over, lenient()).await;
         let mut held = service.held().await;
-        let refusal = service.drain_and_close_listener().await.kind();
+        let refusal = service.drain_until_refused().await.kind();
         assert!([ErrorKind::ConnectionRefused, ErrorKind::NotFound].contains(&refusal));
         service.cues.give("release");
         assert!(held.outcome().await.is_answered());
@@ -117,33 +118,30 @@ async fn a_latecomer_is_refused_while_a_request_is_still_open() {
 }
 
 #[tokio::test]
-async fn while_a_busy_listener_settles_syns_are_dropped_and_connections_still_work() {
+async fn a_busy_listener_refuses_newcomers_and_waits_for_handshakes_under_way() {
     patiently(async {
         let service = Service::start(Over::Tcp, lenient().settling_time(NEVER)).await;
-        let mut open = service.idle().await;
-        // This holds the runtime's one thread, so it is accepted only as the stop begins.
-        let _busy = std::net::TcpStream::connect(service.address.unwrap()).unwrap();
-        service.drain().await;
-        while let Ok(dialled) = tokio::time::timeout(SOON, service.target.dial()).await {
-            dialled.expect("dropped, not refused");
-        }
-        assert!(open.exchange(&get("/")).await.is_answered());
+        // These hold the runtime's one thread, so the first is accepted only as the stop begins.
+        let address = service.address.unwrap();
+        let _busy = std::net::TcpStream::connect(address).unwrap();
+        // The kernel holds back this one's ACK, for 200 ms or until it has data to go with it.
+        let slow = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        slow.set_tcp_quickack(false).unwrap();
+        slow.connect(&address.into()).unwrap();
+
+        service.drain_until_refused().await;
+        slow.set_nonblocking(true).unwrap();
+        let slow = tokio::net::TcpStream::from_std(slow.into()).unwrap();
+        let mut slow = Connection::new(Box::new(slow), &service.target);
+        assert!(slow.exchange(&get("/")).await.is_answered());
     })
     .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_quiet_listener_does_not_settle_and_nor_does_one_without_a_filter() {
-    patiently(async {
-        let http = lenient().settling_time(NEVER);
-        let quiet = Service::start(Over::Tcp, http.clone()).await;
-        quiet.stops_cleanly().await;
-
-        let unfiltered = Service::start(Over::Tcp, http.syn_filter(false)).await;
-        drop(unfiltered.idle().await);
-        unfiltered.stops_cleanly().await;
-    })
-    .await;
+async fn a_quiet_listener_does_not_settle() {
+    let quiet = Service::start(Over::Tcp, lenient().settling_time(NEVER)).await;
+    patiently(quiet.stops_cleanly()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

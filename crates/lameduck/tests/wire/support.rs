@@ -131,11 +131,11 @@ impl Service {
         self.app.stopping(Phase::Drain).await;
     }
 
-    /// Stops the service, and waits until its listener has closed.
-    pub(crate) async fn drain_and_close_listener(&self) -> io::Error {
+    /// Stops the service, and waits until its listener refuses newcomers.
+    pub(crate) async fn drain_until_refused(&self) -> io::Error {
         self.drain().await;
         loop {
-            // A SYN that the filter drops is not sent again for a second.
+            // An old kernel drops the SYN, which is not sent again for a second.
             if let Ok(Err(error)) = tokio::time::timeout(SOON, self.target.dial()).await {
                 return error;
             }

@@ -20,9 +20,9 @@ pub(super) struct Stops {
     /// How many times to stop the testbed
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     stops: u32,
-    /// Turn the SYN filter off, and pass only if requests are lost
+    /// Wait for no handshake under way, and pass only if requests are lost
     #[arg(long)]
-    without_filter: bool,
+    without_settling: bool,
     #[command(flatten)]
     launch: Launch,
 }
@@ -33,21 +33,23 @@ impl Stops {
         for run in 0..self.stops {
             let (stop, seen) = self.stop_once(run).await?;
             if let Some(faults) = tally.add(&stop, &seen)
-                && !self.without_filter
+                && !self.without_settling
             {
                 eprintln!("Stop {run}: {faults}");
             }
         }
         println!("{tally}");
-        Ok(match self.without_filter {
+        Ok(match self.without_settling {
             true => tally.lost() > 0,
             false => tally.holds(),
         })
     }
 
     async fn stop_once(&self, run: u32) -> Result<(Stop, Vec<Seen>)> {
-        let filter = if self.without_filter { "off" } else { "on" };
-        let mut testbed = self.launch.start(run, &[("SYN_FILTER", filter.into())])?;
+        let settling = if self.without_settling { "0" } else { "" };
+        let mut testbed = self
+            .launch
+            .start(run, &[("SETTLING_MS", settling.into())])?;
         testbed.ready().await?;
 
         // Each client goes on until it is refused.
