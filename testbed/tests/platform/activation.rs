@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 use tokio::process::Command;
 
 use crate::support::{Process, Signal, TESTBED, command};
-use crate::{SCENARIO, is_answered, send};
+use crate::{SCENARIO, begin, is_answered, send};
 
 fn tcp() -> (TcpListener, Target) {
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -103,7 +103,7 @@ async fn the_socket_still_takes_handshakes_however_the_process_ends() {
     for killed in [false, true] {
         let (mut process, _) = start().await;
         let path = if killed { "/endless" } else { "/slow" };
-        let _open = crate::begin(&mut process, &target, path, &path[1..]).await;
+        let _open = begin(&mut process, &target, path, &path[1..]).await;
         process.signal(Signal::TERM);
         if killed {
             process.says("waiting for").await;
@@ -116,6 +116,20 @@ async fn the_socket_still_takes_handshakes_however_the_process_ends() {
         let _successor = start().await;
         assert!(queued.outcome().await.is_answered());
     }
+}
+
+#[tokio::test]
+async fn a_process_that_never_serves_leaves_the_queue_to_its_successor() {
+    let (socket, target) = tcp();
+    let mut queued = send(&target, "/livez").await;
+    let mut scenario = activated(SCENARIO, &[("http", &socket)]);
+    let mut process = Process::spawn(scenario.arg("dependency-never-answers"));
+    process.says("starting: connect").await;
+    process.signal(Signal::TERM);
+    process.exit().await.assert(0, &["interrupted: connect"]);
+
+    let _successor = Process::serving(&mut activated(SCENARIO, &[("http", &socket)])).await;
+    assert!(queued.outcome().await.is_answered());
 }
 
 #[tokio::test]
