@@ -1,0 +1,3 @@
+module lameduck/testbed/interop
+
+go 1.24
