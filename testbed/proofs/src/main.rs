@@ -5,7 +5,9 @@
 mod linux;
 
 #[cfg(target_os = "linux")]
-use linux::main;
+fn main() -> std::process::ExitCode {
+    linux::main()
+}
 
 #[cfg(not(target_os = "linux"))]
 fn main() -> Result<(), &'static str> {

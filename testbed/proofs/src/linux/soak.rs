@@ -78,7 +78,7 @@ impl Soak {
             if let Some(faults) = tally.add(&stop, &seen) {
                 eprintln!("{name}: {faults}");
             }
-            match stop.log.contains("lameduck: ready") {
+            match stop.served() {
                 true => running += 1,
                 false if stop.came_before_main() => before_main += 1,
                 false => starting += 1,
@@ -86,7 +86,7 @@ impl Soak {
         }
         println!(
             "Signals: {before_main} before the handlers were installed, {starting} during \
-             start-up, {running} once ready.\n{tally}"
+             start-up, {running} once serving.\n{tally}"
         );
         Ok(tally.holds())
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use http::StatusCode;
 use lameduck_clients::{Outcome, Record};
 
 use super::testbed::Stop;
@@ -36,6 +37,8 @@ struct Counts {
     refused: usize,
     /// Safe to retry, but refused while running, or let in and then cut during the handshake.
     turned_away: usize,
+    /// Let in by the kernel, and then cut, by a service that was stopped before it ever served.
+    unserved: usize,
     lost: usize,
 }
 
@@ -111,12 +114,23 @@ impl Counts {
                 self.answered_after_signal += usize::from(after_signal);
                 true
             }
+            Outcome::Rejected(StatusCode::SERVICE_UNAVAILABLE) if !stop.served() => {
+                self.refused += 1;
+                true
+            }
+            Outcome::Lost(_) if !stop.served() => {
+                self.unserved += 1;
+                true
+            }
             Outcome::Refused(why) => {
                 let running = !after_signal && stop.ready.is_some_and(|at| record.began > at);
                 let cut = record.sent.is_none() && !why.contains("refused");
-                let fair = !running && !cut;
-                self.refused += usize::from(fair);
-                self.turned_away += usize::from(!fair);
+                let fair = !stop.served() || !(running || cut);
+                *match (fair, cut) {
+                    (false, _) => &mut self.turned_away,
+                    (true, true) => &mut self.unserved,
+                    (true, false) => &mut self.refused,
+                } += 1;
                 fair
             }
             Outcome::Rejected(_) | Outcome::Lost(_) => {
@@ -143,15 +157,29 @@ fn describe(record: &Record, signalled: Instant) -> String {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut row = |kind: &str, cells: [String; 5]| {
-            let cells = cells.map(|cell| format!("{cell:>14}"));
+        let mut row = |kind: &str, cells: [String; 6]| {
+            let cells = cells.map(|cell| format!("{cell:>13}"));
             writeln!(f, "{kind:<26}{}", cells.concat())
         };
-        let heads = ["answered", "after signal", "refused", "turned away", "lost"];
+        let heads = [
+            "answered",
+            "after signal",
+            "refused",
+            "unserved",
+            "turned away",
+            "lost",
+        ];
         row("", heads.map(String::from))?;
         for (kind, it) in &self.kinds {
             let late = it.answered_after_signal;
-            let cells = [it.answered, late, it.refused, it.turned_away, it.lost];
+            let cells = [
+                it.answered,
+                late,
+                it.refused,
+                it.unserved,
+                it.turned_away,
+                it.lost,
+            ];
             row(kind, cells.map(|count| count.to_string()))?;
         }
         for kind in self.untested() {
@@ -173,12 +201,13 @@ impl fmt::Display for Tally {
         }
         write!(
             f,
-            "stops={} faulty={} answered={} lost={} turned_away={} ledger_mismatches={} bad_exits={}",
+            "stops={} faulty={} answered={} lost={} turned_away={} unserved={} ledger_mismatches={} bad_exits={}",
             times.len(),
             self.faulty_stops,
             self.sum(|it| it.answered),
             self.lost(),
             self.sum(|it| it.turned_away),
+            self.sum(|it| it.unserved),
             self.mismatched,
             self.bad_exits,
         )
@@ -200,7 +229,7 @@ mod tests {
             signalled: now + Duration::from_secs(2),
             took: Duration::ZERO,
             status: Some(ExitStatus::default()),
-            log: "ready".into(),
+            log: "lameduck: listening".into(),
             ledger: vec![1],
         };
         let record = |id, sent, outcome| Record {
@@ -212,7 +241,7 @@ mod tests {
             outcome,
         };
         let mut records = vec![
-            record(1, Some(now), Outcome::of(http::StatusCode::OK)),
+            record(1, Some(now), Outcome::of(StatusCode::OK)),
             record(2, None, Outcome::Refused("Connection refused".into())),
         ];
         spoil(&mut stop, &mut records);
@@ -245,6 +274,6 @@ mod tests {
         assert!(!holds(
             |stop, _| stop.status = Some(ExitStatus::from_raw(15))
         ));
-        assert!(!holds(|stop, _| stop.log = "thread panicked".into()));
+        assert!(!holds(|stop, _| stop.log += "thread panicked"));
     }
 }

@@ -159,6 +159,11 @@ impl Stop {
         signal == Some(Signal::TERM.as_raw()) && self.log.is_empty()
     }
 
+    /// Whether start-up got as far as accepting connections.
+    pub(super) fn served(&self) -> bool {
+        self.log.contains("lameduck: listening")
+    }
+
     /// What was wrong with how the process ended, if anything.
     pub(super) fn fault(&self) -> Option<String> {
         match self.status {
