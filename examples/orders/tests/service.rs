@@ -114,9 +114,7 @@ async fn last_words_arrive(single_thread: &str) {
         assert!(exit.log.contains(&id), "{exit:?}");
         assert!(exit.log.contains("lameduck: stopped"), "{exit:?}");
     };
-    stream::iter(0..100)
-        .for_each_concurrent(4, |round| once(round))
-        .await;
+    stream::iter(0..100).for_each_concurrent(4, once).await;
     assert_eq!(collector.references().len(), 100);
 }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use lameduck::{Builder, CancellationToken, Fate, Phase, State};
 use lameduck_kafka::Consumer;
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext, Message, Statistics};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::harness::{Log, Topic, place, short_deadline, soon, stop, stop_cleanly};
+use crate::harness::{Log, PATIENCE, Topic, place, short_deadline, soon, stop, stop_cleanly};
 
 #[tokio::test]
 async fn a_running_handler_finishes_and_is_committed_before_resources_close() {
@@ -123,6 +124,41 @@ async fn finished_work_is_committed_while_the_service_runs() {
     })
     .await;
     stop_cleanly(service).await;
+}
+
+/// A partition's task is woken only when its queue stops being empty, so it must not take one of
+/// the queue's other entries for the end.
+#[tokio::test]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn transaction_markers_and_aborted_messages_do_not_stall_a_partition() {
+    let mut topic = Topic::on_kafka(1).await;
+    let mut config = ClientConfig::new();
+    config.set(
+        "bootstrap.servers",
+        topic.config.get("bootstrap.servers").unwrap(),
+    );
+    let producer: FutureProducer = config
+        .set("transactional.id", &topic.name)
+        .create()
+        .unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    for commit in [true, false, true] {
+        producer.begin_transaction().unwrap();
+        let record = FutureRecord::<(), _>::to(&topic.name).payload("message");
+        soon(producer.send(record, PATIENCE)).await.unwrap();
+        match commit {
+            true => producer.commit_transaction(PATIENCE).unwrap(),
+            false => producer.abort_transaction(PATIENCE).unwrap(),
+        }
+    }
+
+    topic.config.set("enable.partition.eof", "true");
+    let log = Log::default();
+    let service = topic.record_in(&log);
+    log.reaches(2).await;
+    stop_cleanly(service).await;
+    assert_eq!(log.entries(), [(0, 0), (0, 4)]);
+    assert_eq!(topic.committed(), [Some(5)]);
 }
 
 #[tokio::test]

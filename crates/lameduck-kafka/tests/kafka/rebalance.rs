@@ -191,11 +191,15 @@ async fn newcomer_in_mid_handler(topic: Topic) {
 
 /// Replaces three members in turn. Half the time the old one stops while the new one is still
 /// joining, so that its last commit meets a rebalance.
-async fn rolling_restarts(topic: Topic) {
+async fn rolling_restarts(mut topic: Topic) {
     const LENGTH: usize = 20_000;
     topic.fill(LENGTH).await;
     let (all, hurry) = (Log::default(), CancellationToken::new());
-    let member = || -> (Handle, Log) {
+    // Every other member also commits as it goes, and so in the middle of rebalances.
+    let mut commit_intervals = ["0", "50"].into_iter().cycle();
+    let mut member = || -> (Handle, Log) {
+        let interval = commit_intervals.next().unwrap();
+        topic.config.set("auto.commit.interval.ms", interval);
         let own = Log::default();
         let (logs, hurry) = ([all.clone(), own.clone()], hurry.clone());
         let service = topic.serve(Builder::new(), async move |message| {
