@@ -17,7 +17,7 @@ use http::HeaderMap;
 use lameduck_clients::Stream;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use socket2::{SockFilter, SockRef};
+use socket2::SockRef;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
@@ -90,7 +90,7 @@ async fn serve() -> Result {
             while tokio::time::timeout_at(end, accept()).await.is_ok() {}
         };
         accept_for(env::var("PAUSE_MS").map_or(Ok(0), |pause| pause.parse())?).await;
-        drop_syns(&listener)?;
+        refuse_newcomers(&listener)?;
         while timeout(Duration::from_millis(30), accept()).await.is_ok() {}
     }
     drop(listener);
@@ -109,13 +109,9 @@ async fn serve_unix(path: &str, mut signals: tokio::signal::unix::Signal) -> Res
     }
 }
 
-fn drop_syns(listener: &TcpListener) -> io::Result<()> {
-    SockRef::from(listener).attach_filter(&[
-        SockFilter::new(0x30, 0, 0, 13),       // Load the TCP flags.
-        SockFilter::new(0x45, 0, 1, 0x02),     // If SYN is set,
-        SockFilter::new(0x06, 0, 0, 0),        // drop the packet,
-        SockFilter::new(0x06, 0, 0, u32::MAX), // else keep it.
-    ])
+/// Binds to an interface that does not exist, so that no SYN finds the listener.
+fn refuse_newcomers(listener: &TcpListener) -> io::Result<()> {
+    SockRef::from(listener).bind_device_by_index_v4(std::num::NonZeroU32::new(i32::MAX as u32))
 }
 
 /// Resolves when a connection that has not sent a whole request is given up on.
