@@ -1,8 +1,8 @@
 //! Interactive use, on a pseudo-terminal.
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal};
 
-use crate::harness::{Init, LAMEDUCK};
+use crate::harness::{Init, LAMEDUCK, eventually, status_field};
 
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
@@ -62,10 +62,15 @@ fn an_interactive_shell_under_init_has_job_control() {
 #[test]
 fn ctrl_z_and_fg_work_on_init_as_on_any_job() {
     let mut shell = Init::on_terminal(&["sh", "-i"]);
-    shell.type_in("\"$LAMEDUCK\" init -- sh -c 'echo job $((1 + 1)); read -r n; exit $n'\n");
-    shell.expect("job 2");
+    shell.type_in("\"$LAMEDUCK\" init -- sh -c 'echo job $((1 + 1)) $$; read -r n; exit $n'\n");
+    let line = shell.expect("job 2");
+    let pid = Pid::from_raw(line.rsplit(' ').next().unwrap().parse().unwrap()).unwrap();
     shell.type_in(CTRL_Z);
     shell.expect("Stopped");
+    // The shell has seen only init stop, and a command that is still reading would take our keys.
+    eventually("the command stops too", || {
+        status_field(pid, "State").is_some_and(|state| state.starts_with('T'))
+    });
     shell.type_in("fg; exit $?\n7\n");
     assert_eq!(shell.end().status, 7);
 }
