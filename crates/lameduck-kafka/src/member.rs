@@ -87,12 +87,8 @@ pub(crate) fn run<C: ClientContext>(
     }
 
     let _busy = member().scope.busy(format!("{}: leave group", shared.name));
-    // Dropping the client would do this too, but in polls of 100 ms.
-    if client.close_queue().is_ok() {
-        while !client.closed() {
-            poll(BRISK_POLL);
-        }
-    }
+    // `close_queue` would save up to 100 ms, but the drop would then log an error at every stop.
+    drop(client);
 }
 
 /// A topic and a partition.

@@ -1,13 +1,13 @@
 //! Members that come and go in the middle of work, under each way of assigning partitions.
 //!
-//! Unlike Kafka, the mock refuses commits while a classic group gathers its members. That is when
-//! an eager member gives its partitions up, so there it tests what follows a refusal.
+//! Unlike Kafka, the mock refuses commits while a classic group gathers its members, and gathers
+//! them again whenever a follower syncs after the leader. So classic groups are exact only on
+//! Kafka, and on the mock they test what follows a refusal.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use lameduck::{Builder, CancellationToken, Handle, Phase};
-use lameduck_kafka::Consumer;
 use rdkafka::Message;
 use tokio::time::sleep;
 
@@ -65,6 +65,12 @@ macro_rules! on_kafka {
 
             #[tokio::test(flavor = "multi_thread")]
             #[ignore = "needs Kafka: scripts/with-services"]
+            async fn a_member_that_stops_in_mid_handler_hands_over_exactly() {
+                leaver_in_mid_handler(Assignment::$assignment.on_kafka().await).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs Kafka: scripts/with-services"]
             async fn rolling_restarts_skip_and_repeat_nothing() {
                 rolling_restarts(Assignment::$assignment.on_kafka().await).await;
             }
@@ -78,21 +84,14 @@ on_kafka! {
     consumer_protocol_on_kafka: ConsumerProtocol,
 }
 
-// The mock's rebalances are all waiting, so these run theirs side by side.
 #[tokio::test(flavor = "multi_thread")]
 async fn on_the_mock_a_newcomer_waits_for_running_handlers() {
-    tokio::join!(
-        newcomer_in_mid_handler(Assignment::Cooperative.on_mock()),
-        newcomer_in_mid_handler(Assignment::ConsumerProtocol.on_mock()),
-    );
+    newcomer_in_mid_handler(Assignment::ConsumerProtocol.on_mock()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn on_the_mock_a_member_that_stops_in_mid_handler_hands_over_exactly() {
-    tokio::join!(
-        leaver_in_mid_handler(Assignment::Eager.on_mock()),
-        leaver_in_mid_handler(Assignment::Cooperative.on_mock()),
-    );
+    leaver_in_mid_handler(Assignment::ConsumerProtocol.on_mock()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -124,38 +123,47 @@ async fn an_eager_rebalance_whose_commit_is_refused_skips_nothing() {
 
 /// Two members share the partitions. One stops while its handlers run, and the other goes on.
 async fn leaver_in_mid_handler(topic: Topic) {
-    let (held, done, release) = (Log::default(), Log::default(), CancellationToken::new());
-    let leaver = topic.hold_at(1, (&held, &done), &release);
-    let by_stayer = Log::default();
-    let mut committing = topic.config.clone();
-    committing.set("auto.commit.interval.ms", "20");
-    let (consumer, logs) = (
-        Consumer::new(&committing, [&topic.name]),
-        [done.clone(), by_stayer.clone()],
-    );
-    let stayer = Builder::new().start(async move |app| {
-        let record = async move |message| logs.iter().for_each(|log| log.add(&message));
-        Ok(consumer.start(&app, "billing", record)?)
-    });
-    topic.fill(10).await;
-    held.reaches(3).await;
-    by_stayer.reaches(30).await;
-    // The stayer must have nothing left to commit when the mock begins to refuse.
-    soon(async {
-        while topic.committed().iter().flatten().sum::<i64>() < 30 {
-            tokio::task::yield_now().await;
+    let (all, held, by_stayer) = (Log::default(), Log::default(), Log::default());
+    let release = CancellationToken::new();
+    let (log, holding, released) = (all.clone(), held.clone(), release.clone());
+    let leaver = topic.serve(Builder::new(), async move |message| {
+        if message.payload() == Some(b"slow") {
+            holding.add(&message);
+            released.cancelled().await;
         }
-    })
-    .await;
+        log.add(&message);
+    });
+    let logs = [all.clone(), by_stayer.clone()];
+    let stayer = topic.serve(Builder::new(), async move |message| {
+        logs.iter().rev().for_each(|log| log.add(&message));
+    });
+
+    // The group has settled when each member gets half of a round.
+    let (mut length, mut share) = (0, 0);
+    while share != 3 {
+        let before = by_stayer.entries().len();
+        topic.fill(1).await;
+        length += 1;
+        all.reaches(6 * length).await;
+        share = by_stayer.entries().len() - before;
+    }
+    for partition in 0..PARTITIONS {
+        topic.send(partition, 5, b"slow").await;
+    }
+    held.reaches(3).await;
 
     leaver.shutdown("deploy");
     leaver.app().stopping(Phase::Drain).await;
     release.cancel();
     stop_cleanly(leaver).await;
-    done.reaches(60).await;
+    all.reaches(6 * (length + 5)).await;
     stop_cleanly(stayer).await;
-    done.assert_exactly(&topic, 10);
-    assert!(by_stayer.entries().len() > 30, "nothing was handed over");
+    all.assert_exactly(&topic, length + 5);
+    assert_eq!(
+        held.entries().len(),
+        3,
+        "it took more after the drain began"
+    );
 }
 
 async fn newcomer_in_mid_handler(topic: Topic) {
