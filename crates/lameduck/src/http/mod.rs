@@ -4,8 +4,8 @@
 //! as they are. Most services need only [`App::listen`] and [`App::serve`]; [`Http`] holds the
 //! options.
 //!
-//! From [`Phase::Announce`](crate::Phase::Announce), HTTP/1 responses say `Connection: close`.
-//! Then, in [`Phase::Drain`](crate::Phase::Drain):
+//! From [`Phase::Announce`], HTTP/1 responses say `Connection: close`.
+//! Then, in [`Phase::Drain`]:
 //!
 //! - the listener closes without resetting the connections that are waiting on it;
 //! - requests in flight finish, and their responses are seen through to the client;
@@ -102,7 +102,7 @@ impl App {
     }
 
     /// Answers `/readyz` and `/livez` on a port of their own, from now until
-    /// [`Phase::Flush`](crate::Phase::Flush).
+    /// [`Phase::Flush`].
     ///
     /// Unlike probes on the main port, these answer while the service starts and after it has
     /// drained. To add a metrics route, use [`Http::serve_probes`].

@@ -33,7 +33,9 @@ async fn the_hooks_of_one_phase_run_concurrently() {
             let meeting = Arc::new(Barrier::new(3));
             for _ in 0..3 {
                 let meeting = meeting.clone();
-                app.on(phase, "hook", async move || drop(meeting.wait().await));
+                app.on(phase, "hook", async move || {
+                    meeting.wait().await;
+                });
             }
         })
         .await;
