@@ -97,6 +97,7 @@ impl<B> Body<B> {
         }
     }
 
+    #[inline]
     pub(super) fn belong_to(&mut self, live: Live, ending: Option<Box<Ending>>) {
         (self.hold, self.ending) = (Hold::Sole(live), ending);
     }
@@ -115,6 +116,7 @@ impl<B: http_body::Body<Error: Into<BoxError>>> http_body::Body for Body<B> {
     type Data = Chunk;
     type Error = BoxError;
 
+    #[inline]
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -15,7 +15,7 @@ use tracing::error;
 use super::body::{Body, Canned};
 use super::endless::Ending;
 use super::link::{Link, Upgrade};
-use super::service::Handler;
+use super::service::{Handler, Handling};
 use super::websocket::WebSocket;
 use crate::extend::{self, Busy, Scope};
 use crate::{BoxError, Result};
@@ -68,7 +68,10 @@ impl<H: Handler> Exchanges<H> {
     /// Makes a request live, unless it has come too late to be run.
     fn admit(&self, request: &Request<Incoming>) -> Option<Live> {
         let (method, path) = (request.method().as_str(), request.uri().path());
-        let mut name = [method, " ", path].concat();
+        let mut name = String::with_capacity(method.len() + 1 + path.len());
+        name.push_str(method);
+        name.push(' ');
+        name.push_str(path);
         while name.len() > LONGEST_NAME {
             name.pop();
         }
@@ -95,121 +98,140 @@ impl<H: Handler> Exchanges<H> {
 impl<H: Handler> hyper::service::Service<Request<Incoming>> for Exchanges<H> {
     type Response = Response<Body<H::Body>>;
     type Error = BoxError;
-    type Future = Answer<H::Body>;
+    type Future = Answer<H>;
 
+    #[inline]
     fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         let server = &self.link.server;
         let (live, method) = (self.admit(&request), request.method().clone());
         let probes = server.options.probes.as_ref();
         let probe = probes.and_then(|it| it.answer(&server.app, &method, request.uri().path()));
+        if !self.extensions.is_empty() {
+            request.extensions_mut().extend(self.extensions.clone());
+        }
 
         let source = match probe {
             Some(canned) => Source::Canned(canned),
-            None => {
-                if !self.extensions.is_empty() {
-                    request.extensions_mut().extend(self.extensions.clone());
-                }
-                Source::Unstarted(Box::pin(self.handler.clone().handle(request)))
+            // An HTTP/2 stream has a task of its own, where a slow `call` holds up no other.
+            None if self.link.http2 || live.is_none() => {
+                Source::Handler(self.handler.clone().handle_later(request))
             }
+            None => match guarded(|| self.handler.clone().handle_now(request)) {
+                Some(handling) => Source::Handler(handling),
+                None => Source::Canned(INTERNAL_ERROR),
+            },
         };
         Answer {
             live,
             method,
             source,
+            started: false,
         }
     }
 }
 
-/// Boxed so that it can move to a task of its own if its client leaves.
-type Handling<B> = Pin<Box<dyn Future<Output = Result<Response<B>>> + Send>>;
+/// Runs the user's code, so that its error or panic costs only one request.
+#[inline]
+fn guarded<T>(run: impl FnOnce() -> Result<T>) -> Option<T> {
+    // The panic hook reports a panic.
+    catch_unwind(AssertUnwindSafe(run)).ok()?.map_err(log).ok()
+}
 
-enum Source<B> {
+#[cold]
+fn log(error: BoxError) {
+    error!(target: "lameduck", error = ?error.to_string(), "a service failed a request");
+}
+
+enum Source<H: Handler> {
     Canned(Canned),
-    Unstarted(Handling<B>),
-    Started(Handling<B>),
+    Handler(Handling<H>),
 }
 
 /// The future of a response.
-pub(super) struct Answer<B: 'static> {
+pub(super) struct Answer<H: Handler> {
     live: Option<Live>,
     method: Method,
-    source: Source<B>,
+    source: Source<H>,
+    started: bool,
 }
 
-impl<B: http_body::Body> Future for Answer<B> {
-    type Output = Result<Response<Body<B>>>;
+impl<H: Handler> Future for Answer<H> {
+    type Output = Result<Response<Body<H::Body>>>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(live) = self.live.take() else {
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        let Some(live) = this.live.take() else {
             // This code tells an HTTP/2 client that the request was not run, and is safe to retry.
             return Poll::Ready(Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into()));
         };
-        let mut handling = match std::mem::replace(&mut self.source, Source::Canned(INTERNAL_ERROR))
-        {
-            Source::Canned(canned) => return Poll::Ready(Ok(self.dress(live, canned.into()))),
-            Source::Unstarted(handling) | Source::Started(handling) => handling,
-        };
-
-        let response = match catch_unwind(AssertUnwindSafe(|| handling.as_mut().poll(cx))) {
-            Ok(Poll::Ready(Ok(response))) => response.map(Body::new),
-            Ok(Poll::Pending) => {
-                (self.live, self.source) = (Some(live), Source::Started(handling));
-                return Poll::Pending;
+        let mut response = match &mut this.source {
+            Source::Canned(canned) => Response::from(*canned),
+            Source::Handler(handling) => {
+                match catch_unwind(AssertUnwindSafe(|| handling.as_mut().poll(cx))) {
+                    Ok(Poll::Ready(Ok(response))) => response.map(Body::new),
+                    Ok(Poll::Pending) => {
+                        (this.live, this.started) = (Some(live), true);
+                        return Poll::Pending;
+                    }
+                    Ok(Poll::Ready(Err(error))) => {
+                        log(error.into());
+                        INTERNAL_ERROR.into()
+                    }
+                    Err(_) => INTERNAL_ERROR.into(),
+                }
             }
-            Ok(Poll::Ready(Err(error))) => {
-                error!(target: "lameduck", error = ?error.to_string(), "a service failed a request");
-                INTERNAL_ERROR.into()
-            }
-            // The panic hook has reported it.
-            Err(_) => INTERNAL_ERROR.into(),
         };
-        Poll::Ready(Ok(self.dress(live, response)))
+        // An HTTP/2 stream keeps this future until its body ends.
+        this.source = Source::Canned(INTERNAL_ERROR);
+        live.dress(&this.method, &mut response);
+        Poll::Ready(Ok(response))
     }
 }
 
-impl<B: http_body::Body> Answer<B> {
+impl Live {
     /// Prepares a response for a shutdown that has begun, or that begins while it is sent.
     #[inline]
-    fn dress(&self, mut live: Live, mut response: Response<Body<B>>) -> Response<Body<B>> {
-        let (link, status) = (&live.link, response.status());
+    fn dress<B: http_body::Body>(mut self, method: &Method, response: &mut Response<Body<B>>) {
+        let (link, status) = (&self.link, response.status());
         let upgrades = status == StatusCode::SWITCHING_PROTOCOLS
-            || (self.method == Method::CONNECT && status.is_success());
+            || (method == Method::CONNECT && status.is_success());
         if upgrades && !link.http2 {
             let protocol = response.headers().get(UPGRADE).map(HeaderValue::as_bytes);
             let is_websocket = protocol.is_some_and(|it| it.eq_ignore_ascii_case(b"websocket"));
             let link = Arc::clone(link);
             link.lock().upgrade = Some(Box::new(Upgrade {
-                request: Some(live),
+                request: Some(self),
                 websocket: is_websocket.then(WebSocket::default),
                 switched: false,
             }));
-            return response;
+            return;
         }
 
         if !link.http2 && link.server.app.state().is_stopping() {
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
         }
-        let ending = Ending::of(&link.server, &self.method, &response);
+        let ending = Ending::of(&link.server, method, response);
         if ending.is_some() {
             let mut shared = link.lock();
             shared.endless += 1;
             shared.changed();
             drop(shared);
-            live.endless = true;
+            self.endless = true;
         }
-        response.body_mut().belong_to(live, ending);
-        response
+        response.body_mut().belong_to(self, ending);
     }
 }
 
-impl<B> Drop for Answer<B> {
+impl<H: Handler> Drop for Answer<H> {
     /// hyper drops a handler half-way when its client leaves.
     fn drop(&mut self) {
         let Some(live) = &self.live else { return };
         let server = &live.link.server;
         let source = std::mem::replace(&mut self.source, Source::Canned(INTERNAL_ERROR));
-        if let Source::Started(handling) = source
+        if let Source::Handler(handling) = source
+            && self.started
             && server.options.finish_abandoned > 0
         {
             match Arc::clone(&server.abandoned).try_acquire_owned() {

@@ -102,6 +102,7 @@ impl Link {
     }
 
     /// What the connection is doing. With a waker, it is woken when that changes.
+    #[inline]
     pub(super) fn spell(&self, watcher: Option<&Waker>) -> Spell {
         let mut shared = self.lock();
         if let Some(watcher) = watcher {
@@ -163,6 +164,7 @@ impl Shared {
 pub(super) struct Wire(pub(super) Arc<Link>);
 
 impl AsyncRead for Wire {
+    #[inline]
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -197,6 +199,7 @@ impl AsyncWrite for Wire {
         self.poll_write_vectored(cx, &[IoSlice::new(buf)])
     }
 
+    #[inline]
     fn poll_write_vectored(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -222,6 +225,7 @@ impl AsyncWrite for Wire {
         }
     }
 
+    #[inline]
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut shared = self.0.lock();
         // hyper flushes only when its own buffer is empty.

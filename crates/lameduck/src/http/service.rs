@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 
 use http::{Request, Response};
 use http_body::Body;
@@ -26,7 +28,7 @@ pub trait Serve<M>: Connect<M> {}
 
 impl<T: Connect<M>, M> Serve<M> for T {}
 
-pub(super) use sealed::{Connect, Handler};
+pub(super) use sealed::{Connect, Handler, Handling};
 
 mod sealed {
     use super::*;
@@ -35,12 +37,22 @@ mod sealed {
     /// Answers requests.
     pub trait Handler: Clone + Send + 'static {
         type Body: Body<Error: Into<BoxError>> + Send + 'static;
+        type Error: Into<BoxError> + 'static;
 
-        fn handle(
-            self,
-            request: Request<Incoming>,
-        ) -> impl Future<Output = Result<Response<Self::Body>>> + Send + 'static;
+        /// Leaves the service alone until the future is polled.
+        fn handle_later(self, request: Request<Incoming>) -> Handling<Self>;
+
+        /// Calls the service here if it is ready, which spares the request a few moves.
+        fn handle_now(self, request: Request<Incoming>) -> Result<Handling<Self>>;
     }
+
+    /// Boxed so that it can move to a task of its own if its client leaves.
+    pub(crate) type Handling<H> = Pin<
+        Box<
+            dyn Future<Output = Result<Response<<H as Handler>::Body>, <H as Handler>::Error>>
+                + Send,
+        >,
+    >;
 
     impl<S, B> Handler for S
     where
@@ -50,12 +62,20 @@ mod sealed {
         B: Body<Error: Into<BoxError>> + Send + 'static,
     {
         type Body = B;
+        type Error = S::Error;
 
-        fn handle(
-            self,
-            request: Request<Incoming>,
-        ) -> impl Future<Output = Result<Response<B>>> + Send + 'static {
-            oneshot(self, request)
+        fn handle_later(self, request: Request<Incoming>) -> Handling<Self> {
+            Box::pin(oneshot(self, request))
+        }
+
+        #[inline]
+        fn handle_now(mut self, request: Request<Incoming>) -> Result<Handling<Self>> {
+            match self.poll_ready(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(Ok(())) => Ok(Box::pin(self.call(request))),
+                Poll::Ready(Err(error)) => Err(error.into()),
+                // Its first poll asks again, with the task's waker.
+                Poll::Pending => Ok(self.handle_later(request)),
+            }
         }
     }
 
@@ -91,19 +111,16 @@ mod sealed {
     {
         type Handler = S::Response;
 
-        fn connect(
-            self,
-            peer: SocketAddr,
-        ) -> impl Future<Output = Result<S::Response>> + Send + 'static {
-            oneshot(self, peer)
+        async fn connect(self, peer: SocketAddr) -> Result<S::Response> {
+            oneshot(self, peer).await.map_err(Into::into)
         }
     }
 
-    async fn oneshot<S, R>(mut service: S, request: R) -> Result<S::Response>
-    where
-        S: Service<R, Error: Into<BoxError>>,
-    {
-        poll_fn(|cx| service.poll_ready(cx).map_err(Into::into)).await?;
-        service.call(request).await.map_err(Into::into)
+    async fn oneshot<S: Service<R>, R>(
+        mut service: S,
+        request: R,
+    ) -> Result<S::Response, S::Error> {
+        poll_fn(|cx| service.poll_ready(cx)).await?;
+        service.call(request).await
     }
 }

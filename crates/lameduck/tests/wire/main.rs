@@ -12,6 +12,7 @@ mod listener;
 mod ordinary_day;
 mod probes;
 mod routes;
+mod services;
 mod streams;
 mod support;
 mod websockets;
