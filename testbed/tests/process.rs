@@ -1,6 +1,6 @@
 //! Signals, settings and the watchdog, on real processes.
 
-#![cfg(unix)]
+#![cfg(target_os = "linux")]
 
 mod support;
 
@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use lameduck_clients::http1::Connection;
 use lameduck_clients::{Target, get};
-use support::{Process, Signal, TESTBED, command};
+use support::{HANG, Process, Signal, TESTBED, command};
 use tokio::process::Command;
 
 const SCENARIO: &str = env!("CARGO_BIN_EXE_scenario");
 
 /// Its deadline is longer than the tests' patience, so each needless wait is a failure.
 fn scenario(name: &str) -> Command {
-    let mut command = command(SCENARIO);
-    command.arg(name);
+    // Under `nohup` the tests would pass on an ignored SIGHUP, which the library then leaves alone.
+    let mut command = command("env");
+    command.args(["--default-signal", SCENARIO, name]);
     command
 }
 
@@ -34,6 +35,11 @@ async fn begin(process: &mut Process, target: &Target, path: &str, started: &str
     connection
 }
 
+async fn is_answered(connection: &mut Connection) -> bool {
+    let outcome = tokio::time::timeout(HANG, connection.outcome()).await;
+    outcome.expect("the request hangs").is_answered()
+}
+
 #[tokio::test]
 async fn each_signal_drains_then_closes_then_flushes() {
     for (signal, name) in [
@@ -44,7 +50,7 @@ async fn each_signal_drains_then_closes_then_flushes() {
         let (mut process, target) = Process::serving(&mut scenario("")).await;
         let mut slow = begin(&mut process, &target, "/slow", "> slow").await;
         process.signal(signal);
-        assert!(slow.outcome().await.is_answered());
+        assert!(is_answered(&mut slow).await);
         let order = [
             "> closed",
             "lameduck: stopped clean=true",
@@ -89,7 +95,7 @@ async fn a_task_that_panics_fails_readiness_and_drains() {
 
     let readiness = probe.request(&get("/readyz")).await.unwrap();
     assert_eq!(readiness.head.status, 503);
-    assert!(slow.outcome().await.is_answered());
+    assert!(is_answered(&mut slow).await);
     let named = ["exit 1 (mailer failed)", "mailer panicked: out of stamps"];
     process.exit().await.assert(1, &named);
 }
@@ -101,7 +107,7 @@ async fn a_second_term_changes_nothing() {
     process.signal(Signal::TERM);
     process.says("stopping").await;
     process.signal(Signal::TERM);
-    assert!(slow.outcome().await.is_answered());
+    assert!(is_answered(&mut slow).await);
     process.exit().await.assert(0, &["> flushed"]);
 }
 
@@ -136,7 +142,7 @@ async fn term_can_stop_at_once_while_interrupt_and_hangup_drain() {
         let (mut process, target) = Process::serving(&mut scenario("term-at-once")).await;
         let mut slow = begin(&mut process, &target, "/slow", "> slow").await;
         process.signal(signal);
-        assert_eq!(slow.outcome().await.is_answered(), code == 0);
+        assert_eq!(is_answered(&mut slow).await, code == 0);
         process.exit().await.assert(code, &[]);
     }
 }
