@@ -221,7 +221,7 @@ impl Connection {
             let parting = Parting {
                 peer,
                 peer_may_send,
-                endless: upgraded || shared.streamed || shared.endless > 0,
+                expendable: shared.expendable(),
                 answered_in_drain: shared.answered_in_drain,
             };
             (parting, shared.shut_down)

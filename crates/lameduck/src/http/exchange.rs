@@ -39,8 +39,12 @@ impl Drop for Live {
         let mut shared = self.link.lock();
         shared.live -= 1;
         shared.endless -= u32::from(self.endless);
-        shared.streamed = self.endless;
-        shared.answered_in_drain |= self.link.server.is_draining();
+        if self.endless {
+            shared.streamed = true;
+        } else {
+            shared.owes_flush = true;
+            shared.answered_in_drain |= self.link.server.is_draining();
+        }
         // What came while it ran was its body or, if it had none, the start of the next request.
         shared.heard &= !self.has_body;
         shared.changed();

@@ -31,8 +31,8 @@ pub(super) struct Parting {
     /// The peer may write before it reads its response, and would then fail on a closed socket:
     /// it is in mid-upload, or sends HTTP/2 window updates as it reads.
     pub(super) peer_may_send: bool,
-    /// What is undelivered is the tail of a stream that had no end.
-    pub(super) endless: bool,
+    /// How many of the last bytes written belong to no finite response.
+    pub(super) expendable: usize,
     pub(super) answered_in_drain: bool,
 }
 
@@ -51,7 +51,7 @@ pub(super) async fn linger(server: &Server, scope: &Scope, mut stream: Stream, p
         Err(_) => return,
     };
     let began = Instant::now();
-    let (mut heard_at, mut progress_at) = (began, began);
+    let (mut heard_at, mut progress_at, mut owed_at) = (began, began, began);
     let (mut fewest, mut nap) = (usize::MAX, FIRST_NAP);
     let (mut discarded, mut named, mut drain_patience) = (Vec::new(), None, None);
 
@@ -72,7 +72,8 @@ pub(super) async fn linger(server: &Server, scope: &Scope, mut stream: Stream, p
             drain_patience = Some(server.fit(server.options.begun_allowance));
         }
         let patience = drain_patience.unwrap_or(ORDINARY_PATIENCE);
-        let only_goodbye = undelivered <= GOODBYE_BYTES && !parting.answered_in_drain;
+        let owed = undelivered.saturating_sub(parting.expendable);
+        let only_goodbye = owed <= GOODBYE_BYTES && !parting.answered_in_drain;
         if undelivered == 0 {
             let quiet = now - heard_at.max(progress_at) >= server.options.idle_allowance;
             if quiet || now - progress_at >= patience {
@@ -83,13 +84,15 @@ pub(super) async fn linger(server: &Server, scope: &Scope, mut stream: Stream, p
             if now - progress_at >= patience {
                 return;
             }
-        } else if parting.endless || only_goodbye {
+        } else if owed == 0 || only_goodbye {
             // A peer that has vanished never acknowledges, and nothing here is worth the drain.
-            if now - began >= patience {
+            if now - owed_at >= patience {
                 return;
             }
-        } else if named.is_none() {
-            named = scope.busy(response_name(parting.peer));
+            named = None;
+        } else {
+            owed_at = now;
+            named = named.or_else(|| scope.busy(response_name(parting.peer)));
         }
 
         if open {

@@ -7,6 +7,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 
@@ -35,11 +36,17 @@ pub(super) struct Shared {
     pub(super) live: u32,
     /// How many of the live requests have endless responses.
     pub(super) endless: u32,
-    /// Whether the last response to finish was endless, so that its tail is not worth a wait.
+    /// Whether an endless response has finished. Its tail is not worth a wait.
     pub(super) streamed: bool,
+    /// Whether a finite response has finished since the last flush.
+    pub(super) owes_flush: bool,
+    /// How many bytes the transport has taken.
+    written: u64,
+    /// How many bytes the socket had taken once the last finite response was flushed.
+    finite_end: u64,
     /// Whether the last request had a body that its client may be blocked in sending.
     pub(super) uploading: bool,
-    /// Whether a request has finished since the drain began.
+    /// Whether a finite response has finished since the drain began.
     pub(super) answered_in_drain: bool,
     /// Whether bytes have come since the last request.
     pub(super) heard: bool,
@@ -78,6 +85,9 @@ impl Link {
             live: 0,
             endless: 0,
             streamed: false,
+            owes_flush: false,
+            written: 0,
+            finite_end: 0,
             uploading: false,
             answered_in_drain: false,
             heard: true,
@@ -110,15 +120,10 @@ impl Link {
         }
         let activity = match *shared {
             Shared { live, endless, .. } if live > endless => Activity::Busy,
+            _ if shared.unflushed && shared.owes_flush => Activity::Sending,
             Shared { live: 1.., .. } => Activity::Streaming,
-            Shared {
-                unflushed,
-                streamed,
-                ..
-            } if unflushed && streamed => Activity::Streaming,
-            Shared {
-                unflushed: true, ..
-            } => Activity::Sending,
+            _ if shared.unflushed && shared.streamed => Activity::Streaming,
+            _ if shared.unflushed => Activity::Sending,
             _ if self.http2 => Activity::IdleHttp2,
             Shared { heard: true, .. } => Activity::Begun,
             _ => Activity::Idle,
@@ -142,6 +147,23 @@ impl Link {
 }
 
 impl Shared {
+    /// How many bytes the socket has taken, beneath any TLS.
+    #[inline]
+    fn on_socket(&self) -> u64 {
+        match &self.transport {
+            Transport::Session { socket, .. } => socket.written.load(Relaxed),
+            Transport::Plain(_) | Transport::Gone => self.written,
+        }
+    }
+
+    /// How many bytes have followed the last finite response: goodbyes and endless streams.
+    pub(super) fn expendable(&self) -> usize {
+        match self.owes_flush {
+            true => 0,
+            false => usize::try_from(self.on_socket() - self.finite_end).unwrap_or(usize::MAX),
+        }
+    }
+
     pub(super) fn watch(&mut self, watcher: &Waker) {
         self.watcher = Some(watcher.clone());
     }
@@ -206,16 +228,21 @@ impl AsyncWrite for Wire {
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let mut shared = self.0.lock();
-        if let Some((websocket, transport)) = shared.websocket() {
+        let written = if let Some((websocket, transport)) = shared.websocket() {
             let first = bufs.iter().find(|buf| !buf.is_empty());
-            return websocket.poll_write(cx, transport, first.map_or(&[], |buf| buf));
+            websocket.poll_write(cx, transport, first.map_or(&[], |buf| buf))
+        } else {
+            shared.unflushed = true;
+            let transport = Pin::new(&mut shared.transport);
+            match bufs {
+                [only] => transport.poll_write(cx, only),
+                _ => transport.poll_write_vectored(cx, bufs),
+            }
+        };
+        if let Poll::Ready(Ok(bytes)) = written {
+            shared.written += bytes as u64;
         }
-        shared.unflushed = true;
-        let transport = Pin::new(&mut shared.transport);
-        match bufs {
-            [only] => transport.poll_write(cx, only),
-            _ => transport.poll_write_vectored(cx, bufs),
-        }
+        written
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -237,6 +264,9 @@ impl AsyncWrite for Wire {
         }
         ready!(Pin::new(&mut shared.transport).poll_flush(cx))?;
         shared.unflushed = false;
+        if std::mem::take(&mut shared.owes_flush) {
+            shared.finite_end = shared.on_socket();
+        }
         Poll::Ready(Ok(()))
     }
 

@@ -4,7 +4,9 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
@@ -140,13 +142,34 @@ fn unacknowledged(_: &TcpStream) -> Option<usize> {
 pub struct Socket {
     /// Goes back to the connection's task on drop, for the lingering close.
     lent: Option<(Stream, oneshot::Sender<Stream>)>,
+    written: Arc<AtomicU64>,
+}
+
+/// What the connection's task keeps of a socket that it has lent to a handshake.
+pub(super) struct Loan {
+    pub(super) returned: oneshot::Receiver<Stream>,
+    pub(super) written: Arc<AtomicU64>,
 }
 
 impl Socket {
-    pub(super) fn lend(stream: Stream) -> (Self, oneshot::Receiver<Stream>) {
+    pub(super) fn lend(stream: Stream) -> (Self, Loan) {
         let (home, returned) = oneshot::channel();
-        let lent = Some((stream, home));
-        (Self { lent }, returned)
+        let written = Arc::default();
+        let socket = Self {
+            lent: Some((stream, home)),
+            written: Arc::clone(&written),
+        };
+        (socket, Loan { returned, written })
+    }
+
+    fn stream(&mut self) -> io::Result<Pin<&mut Stream>> {
+        let (stream, _) = self.lent.as_mut().ok_or(io::ErrorKind::NotConnected)?;
+        Ok(Pin::new(stream))
+    }
+
+    fn count(&self, written: usize) -> Poll<io::Result<usize>> {
+        self.written.fetch_add(written as u64, Relaxed);
+        Poll::Ready(Ok(written))
     }
 
     /// The client's address, or `None` on a Unix socket or once the client has reset it.
@@ -177,10 +200,47 @@ impl Socket {
     }
 }
 
-delegate_io!(Socket, |socket, call| match &mut socket.lent {
-    Some((stream, _)) => call!(stream),
-    None => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
-});
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.stream()?.poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(self.stream()?.poll_write(cx, buf))?;
+        self.count(written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(self.stream()?.poll_write_vectored(cx, bufs))?;
+        self.count(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream()?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream()?.poll_shutdown(cx)
+    }
+}
 
 impl Drop for Socket {
     fn drop(&mut self) {

@@ -8,12 +8,11 @@ use std::task::{Context, Poll};
 
 use http::Extensions;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::oneshot;
 
-use super::socket::{Socket, Stream, delegate_io};
+use super::socket::{Loan, Socket, Stream, delegate_io};
 
 type Handshaking = Pin<Box<dyn Future<Output = io::Result<Session>> + Send>>;
-pub(super) type Handshake = Arc<dyn Fn(Socket) -> Handshaking + Send + Sync>;
+pub(crate) type Handshake = Arc<dyn Fn(Socket) -> Handshaking + Send + Sync>;
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send {}
 
@@ -54,7 +53,7 @@ pub(super) enum Transport {
     Plain(Stream),
     Session {
         io: Pin<Box<dyn Io>>,
-        socket: oneshot::Receiver<Stream>,
+        socket: Loan,
     },
     /// The connection's task is done with it, though a handler may still hold the other end.
     Gone,
@@ -73,7 +72,7 @@ impl Transport {
             Self::Plain(stream) => Some(stream),
             Self::Session { io, mut socket } => {
                 drop(io);
-                socket.try_recv().ok()
+                socket.returned.try_recv().ok()
             }
             Self::Gone => None,
         }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use lameduck::Builder;
 use lameduck::http::Http;
+use lameduck_clients::frames::{self, Frame};
 use lameduck_clients::http2::{self, Client};
 use lameduck_clients::sse::{End, Events};
-use lameduck_clients::{get, post};
+use lameduck_clients::{Protocol, get, post};
 
 use crate::support::*;
 
@@ -122,6 +123,54 @@ async fn a_subscriber_that_has_stopped_reading_cannot_hold_the_drain() {
         let mut client = Client::open(&service.target).await.unwrap();
         let response = client.send(&get("/stream/flood")).await.unwrap();
         let _unread_over_http2 = response.await.unwrap();
+        service.stops_cleanly().await;
+    })
+    .await;
+}
+
+/// An HTTP/2 client that only the kernel's buffers hold back.
+async fn with_no_flow_control(service: &Service) -> frames::Connection {
+    const INITIAL_WINDOW_SIZE: u16 = 4;
+    let stream = service.target.connect(Protocol::Http2).await.unwrap();
+    let mut client = frames::Connection::new(stream, &service.target);
+    let settings = [(INITIAL_WINDOW_SIZE, 1 << 30)];
+    client.send_preface(&settings).await.unwrap();
+    let more = Frame::window_update(0, 1 << 30);
+    client.send(&more).await.unwrap();
+    client
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_undelivered_download_is_not_mistaken_for_its_neighbours_endless_tail() {
+    everywhere(async |over| {
+        let hurried = Builder::new().deadline(Duration::from_secs(2));
+        let service = Service::start_with(hurried, over, prompt().begun_allowance(SOON)).await;
+        let mut client = with_no_flow_control(&service).await;
+        for (stream, path) in [(1, "/stream/quiet"), (3, "/bytes/1000000")] {
+            let sent = client.send_headers(stream, "GET", path, true);
+            sent.await.unwrap();
+        }
+        service.cues.wait_for("sending").await;
+
+        // Which of the two depends on how much the kernel has taken.
+        let report = service.report().await;
+        let is_download = |name: &&str| name.starts_with("response to") || name.contains("/bytes");
+        assert!(stragglers(&report).iter().any(is_download), "{report}");
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delivered_download_does_not_make_an_unread_stream_worth_the_drain() {
+    everywhere(async |over| {
+        let service = Service::start(over, prompt().begun_allowance(SOON)).await;
+        let mut client = with_no_flow_control(&service).await;
+        let download = client.send_headers(1, "GET", "/bytes/100000", true);
+        download.await.unwrap();
+        while !client.next().await.unwrap().unwrap().ends_stream() {}
+        let flood = client.send_headers(3, "GET", "/stream/flood", true);
+        flood.await.unwrap();
+        while client.next().await.unwrap().unwrap().stream != 3 {}
         service.stops_cleanly().await;
     })
     .await;
