@@ -144,10 +144,10 @@ async fn a_socket_is_found_by_its_name_and_not_its_place() {
 }
 
 #[tokio::test]
-async fn a_socket_that_nobody_asks_for_is_kept_from_child_processes() {
+async fn a_socket_that_nobody_asks_for_is_warned_of_and_kept_from_child_processes() {
     let (socket, _) = tcp();
-    let (process, own) = Process::serving(&mut activated(TESTBED, &[("admin", &socket)])).await;
-    assert!(is_answered(&own, "/work").await);
+    let mut process = Process::spawn(&mut activated(TESTBED, &[("admin", &socket)]));
+    process.says("names=[\"admin\"]").await;
 
     let info = fs::read_to_string(format!("/proc/{}/fdinfo/3", process.pid())).unwrap();
     let flags = info.lines().find_map(|line| line.strip_prefix("flags:\t"));

@@ -1,13 +1,14 @@
 //! Listening sockets passed in by a supervisor, as `sd_listen_fds(3)` describes.
 
 use std::os::fd::{FromRawFd, RawFd};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, Once, PoisonError};
 use std::{env, io, iter};
 
 use socket2::{Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
 
 use super::listener::{Listener, Ownership};
+use crate::App;
 
 type Named = (String, RawFd);
 
@@ -47,6 +48,31 @@ pub(super) async fn take_or_bind(name: &str, address: &str) -> io::Result<Listen
         }
         _ => error,
     })
+}
+
+/// Warns, once the service is ready, of sockets whose clients would wait for ever.
+pub(super) fn warn_of_leftovers(app: &App) {
+    static WATCHING: Once = Once::new();
+    WATCHING.call_once(|| {
+        let ready = app.ready();
+        app.lifecycle.runtime.spawn(async {
+            if !ready.await {
+                return;
+            }
+            let names: Vec<_> = {
+                let passed = PASSED.lock().unwrap_or_else(PoisonError::into_inner);
+                passed.iter().flatten().map(|it| it.0.clone()).collect()
+            };
+            if !names.is_empty() {
+                tracing::warn!(
+                    target: "lameduck",
+                    ?names,
+                    "inherited sockets are unused, and their clients will wait; \
+                     call `app.listen` once for each, with its FileDescriptorName",
+                );
+            }
+        });
+    });
 }
 
 /// How the supervisor could be holding the address of a listener that it did not pass to us.

@@ -57,7 +57,8 @@ impl App {
     /// Opens a listener, or takes over the one of this name that a supervisor passed in.
     ///
     /// See [`Listener::bind`] for the forms of `address`. Under systemd's socket activation the
-    /// name is the socket unit's `FileDescriptorName`, and `address` is then unused.
+    /// name is the socket unit's `FileDescriptorName`, and `address` is then unused. Each call
+    /// takes one socket, so a unit with two addresses needs two calls.
     ///
     /// Clients can connect at once, and wait until `setup` has returned. If the service never
     /// gets that far, they are answered with 503.
@@ -74,6 +75,10 @@ impl App {
     ) -> impl Future<Output = io::Result<Listener>> + Send + use<A> {
         let (name, address) = (name.to_owned(), address.to_string());
         let inherits = crate::extend::owns_process(self);
+        #[cfg(unix)]
+        if inherits {
+            inherited::warn_of_leftovers(self);
+        }
         let stand_in = Server::new(self, Http::new(), Phase::Drain, Location::caller());
         async move {
             let listener = match inherits {
