@@ -12,7 +12,8 @@ pub(super) enum Address {
 
 impl Address {
     pub(super) fn parse(text: &str) -> io::Result<Self> {
-        let text = text.trim();
+        // `docker run --env-file` passes on the quotes that a shell would have removed.
+        let text = text.trim().trim_matches(['"', '\'']).trim();
         let refuse = |why: &str| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         if let Some(path) = text.strip_prefix("unix:") {
             return match path.strip_prefix("//").unwrap_or(path) {
@@ -20,7 +21,7 @@ impl Address {
                 path => Ok(Self::Unix(path.into())),
             };
         }
-        if text.starts_with('/') || text.starts_with("./") {
+        if ["/", "./", "../"].iter().any(|it| text.starts_with(it)) {
             return Ok(Self::Unix(text.into()));
         }
         if text.contains("://") {
@@ -46,6 +47,8 @@ mod tests {
     fn addresses_are_read_as_people_type_them() {
         for (text, expected) in [
             (" 127.0.0.1:80\n", Address::Tcp("127.0.0.1:80".into())),
+            ("\"127.0.0.1:80\"", Address::Tcp("127.0.0.1:80".into())),
+            ("../a.sock", Address::Unix("../a.sock".into())),
             (":8080", Address::Tcp("0.0.0.0:8080".into())),
             ("[::1]:80", Address::Tcp("[::1]:80".into())),
             ("localhost:0", Address::Tcp("localhost:0".into())),
