@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_core::Stream;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::lifecycle::roster::Label;
@@ -117,10 +117,11 @@ impl App {
             let (app, stop, handler) = (self.clone(), stop.clone(), handler.clone());
             task::spawn(&self.lifecycle.runtime, shard, ticket, async move {
                 if let Err(fault) = attempt_async(async { handler(item).await }).await {
+                    // The loop may have just looked at `stop`, so it must find no room either.
+                    permit.into_iter().for_each(OwnedSemaphorePermit::forget);
                     stop.cancel();
                     app.lifecycle.fail(&label, fault);
                 }
-                drop(permit);
             });
         }
     }

@@ -30,13 +30,22 @@ pub fn ok() -> Result {
     Ok(())
 }
 
-/// What a task or hook may return: `()`, any `Result` whose error converts into a
+/// What a task or hook may return: `()`, a `Result<(), E>` whose error converts into a
 /// [`BoxError`], or nothing at all, as from an endless `loop`.
+///
+/// Results may nest, as under a `timeout`, and an error at any depth is a failure. No other value
+/// is accepted, because it could hide one.
+///
+/// ```compile_fail,E0277
+/// # fn example(app: lameduck::App) {
+/// app.spawn("hidden", async |_| std::io::Result::Ok(Some(Err::<(), _>("lost"))));
+/// # }
+/// ```
 ///
 /// This trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "a task or hook cannot return `{Self}`",
-    note = "return `()` or a `Result`; end a body that uses `?` with `lameduck::ok()`"
+    note = "return `()` or a `Result<(), E>`; end a body that uses `?` with `lameduck::ok()`"
 )]
 pub trait Outcome: sealed::IntoResult {}
 
@@ -55,9 +64,9 @@ pub(crate) mod sealed {
         }
     }
 
-    impl<T, E: Into<BoxError>> IntoResult for Result<T, E> {
+    impl<T: IntoResult, E: Into<BoxError>> IntoResult for Result<T, E> {
         fn into_result(self) -> Result {
-            self.map(drop).map_err(Into::into)
+            self.map_err(Into::into)?.into_result()
         }
     }
 

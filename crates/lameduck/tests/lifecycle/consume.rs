@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, StreamExt, stream};
 use lameduck::{Builder, Cause, Fate};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::support::*;
 
@@ -60,6 +60,18 @@ async fn after_a_failure_nothing_is_taken_even_during_the_pause() {
     let report = service.stopped().await;
     assert_eq!(journal.entries(), ["take 1", "take 2"]);
     assert_eq!(failures(&report), [("jobs", "poison")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_inside_a_timeout_that_was_met_is_a_failure() {
+    let (service, journal) = running(Builder::new(), |app, journal| {
+        app.consume("jobs", numbers(journal).take(2), |_| {
+            timeout(secs(1), async { Err::<(), _>("poison") })
+        });
+    })
+    .await;
+    assert_eq!(failures(&service.stopped().await), [("jobs", "poison")]);
+    assert_eq!(journal.entries(), ["take 1"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -64,7 +64,7 @@ async fn tasks_hooks_and_handlers_infer() {
             lameduck::ok()
         });
         app.consume("captures", stream::pending(), async move |_: u32| {
-            db.query().await
+            db.query().await.map(drop)
         });
         Ok(())
     });
