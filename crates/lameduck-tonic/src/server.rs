@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Response};
 use lameduck::http::{Http, Listener};
-use lameduck::{App, BoxError};
+use lameduck::{App, BoxError, extend};
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::service::Routes;
@@ -62,18 +62,20 @@ impl Default for Grpc {
 }
 
 impl<L> Grpc<L> {
-    /// Adds a generated service, which the health service then knows by name.
+    /// Adds a generated service, with or without an interceptor, which the health service then knows by name.
     ///
     /// A health service of your own replaces ours, and does not follow the lifecycle.
     ///
     /// # Panics
     ///
     /// If a service of the same name has been added, as tonic does.
-    pub fn add_service<S>(mut self, service: S) -> Self
+    pub fn add_service<S, B>(mut self, service: S) -> Self
     where
-        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible> + NamedService,
+        S: Service<Request<Body>, Response = Response<B>, Error = Infallible> + NamedService,
         S: Clone + Send + Sync + 'static,
         S::Future: Send + 'static,
+        B: http_body::Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<BoxError>,
     {
         self.own_health_service |= S::NAME == tonic_health::pb::health_server::SERVICE_NAME;
         self.health.set_serving(S::NAME, true);
@@ -103,7 +105,9 @@ impl<L> Grpc<L> {
 
     /// Changes the HTTP server's options: allowances, window sizes, keep-alive pings.
     ///
-    /// The handshake is this crate's, and one that is set here is replaced.
+    /// A [handshake](Http::handshake) set here takes the place of this crate's, so it should add
+    /// tonic's `TcpConnectInfo` to its session for `Request::remote_addr`. Setting `tls` as well
+    /// fails the start.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -160,10 +164,15 @@ impl<L> Grpc<L> {
             let call = move |request| Arc::clone(&calls).call(service.clone(), request);
             ready(Ok::<_, Infallible>(service_fn(call)))
         });
-        let tls = self.tls;
-        self.http
-            .handshake(move |socket| connect_info::handshake(socket, tls))
-            .serve(app, listener, per_connection);
+        let http = match (extend::has_handshake(&self.http), self.tls) {
+            (false, tls) => (self.http).handshake(|socket| connect_info::handshake(socket, tls)),
+            (true, None) => self.http,
+            (true, Some(_)) => {
+                let problem = "it has both `tls` and a handshake of its own; keep one";
+                return extend::report_failure(app, "gRPC server", problem, Location::caller());
+            }
+        };
+        http.serve(app, listener, per_connection);
     }
 }
 

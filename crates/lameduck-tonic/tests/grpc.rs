@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use lameduck::http::Listener;
+use lameduck::http::{Http, Listener, Session};
 use lameduck::{App, Builder, Fate, Handle, Phase};
 use lameduck_clients::{Target, http2, post};
 use lameduck_tonic::{Grpc, endless};
 use tokio::sync::Notify;
 use tonic::body::Body;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::server::TcpConnectInfo;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Identity};
 use tonic::{Code, Request, Response, Status, Streaming};
 use tonic_health::pb::HealthCheckRequest;
@@ -259,6 +261,50 @@ async fn a_layers_error_becomes_a_status_and_keeps_its_secrets() {
         let status = play(connect(address).await, "").await.unwrap_err();
         assert_eq!((status.code(), status.message()), expected);
     }
+}
+
+#[tokio::test]
+async fn a_service_keeps_its_interceptor() {
+    let refuse = |_| Err(Status::unauthenticated("who?"));
+    let grpc = Grpc::new().add_service(InterceptedService::new(Script::default(), refuse));
+    let (_service, address) = start(Builder::new(), |app, it| grpc.serve(app, it)).await;
+    let status = play(connect(address).await, "").await.unwrap_err();
+    assert_eq!(status.code(), Code::Unauthenticated);
+}
+
+/// Stands for a PROXY protocol handshake.
+fn behind_a_proxy(http: Http) -> Http {
+    http.handshake(async |socket| {
+        Ok(Session::new(socket).extension(TcpConnectInfo {
+            remote_addr: "192.0.2.1:1".parse().ok(),
+            local_addr: "192.0.2.2:2".parse().ok(),
+        }))
+    })
+}
+
+#[tokio::test]
+async fn the_users_own_handshake_is_kept() {
+    let grpc = Grpc::new().add_service(Script::default());
+    let grpc = grpc.http(behind_a_proxy);
+    let (_service, address) = start(Builder::new(), |app, it| grpc.serve(app, it)).await;
+    let addresses = first_line(connect(address).await, "addresses").await;
+    assert_eq!(addresses, "Some((192.0.2.1:1, 192.0.2.2:2))");
+}
+
+#[tokio::test]
+#[allow(deprecated, reason = "ring is the only provider compiled in")]
+async fn two_handshakes_fail_the_start() {
+    let nothing = Arc::new(rustls::server::ResolvesServerCertUsingSni::new());
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let grpc = Grpc::new().tls(config.with_cert_resolver(nothing));
+    let service = Builder::new().start(async |app| {
+        let listener = app.listen("grpc", "127.0.0.1:0").await?;
+        grpc.http(behind_a_proxy).serve(&app, listener);
+        Ok(())
+    });
+    assert!(!service.ready().await);
+    let report = service.stopped().await;
+    assert!(report.failures[0].message.contains("keep one"), "{report}");
 }
 
 #[tokio::test]

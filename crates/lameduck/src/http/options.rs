@@ -38,7 +38,7 @@ type ConfigureHttp2 = Arc<dyn Fn(&mut http2::Builder<Executor>) + Send + Sync>;
 #[must_use = "options do nothing until you call `serve`"]
 pub struct Http {
     pub(super) probes: Option<Probes>,
-    pub(super) handshake: Option<Handshake>,
+    pub(crate) handshake: Option<Handshake>,
     pub(super) handshake_timeout: Duration,
     pub(super) header_timeout: Duration,
     pub(super) idle_allowance: Duration,
