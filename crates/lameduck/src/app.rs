@@ -371,6 +371,9 @@ impl App {
     }
 
     /// How long until the work that is being waited for is cut, or `None` before a shutdown.
+    ///
+    /// Each phase has a limit of its own, so this rises when the next one begins. To learn how
+    /// long a request has, ask once [`Phase::Drain`] has begun.
     pub fn time_left(&self) -> Option<Duration> {
         self.lifecycle.time_left()
     }

@@ -18,7 +18,8 @@ impl App {
     /// `leave` runs in [`Phase::Announce`], before the [pause](crate::Builder::pause), which a
     /// registry turns on. If it fails or hangs, that is reported and the drain goes ahead. It also
     /// runs after a `join` that a shutdown interrupted, which may have taken effect, so it should
-    /// tolerate finding nothing to remove.
+    /// tolerate finding nothing to remove. It does not run after a `join` that failed, when the
+    /// listing may be another's.
     ///
     /// ```
     /// # #[derive(Clone)] struct Consul;
