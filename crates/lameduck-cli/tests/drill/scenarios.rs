@@ -207,6 +207,15 @@ fn readiness_fails_a_server_whose_pause_is_too_short() {
 }
 
 #[test]
+fn readiness_fails_a_server_that_loses_a_request_in_its_pause() {
+    for fault in ["drops-a-request", "forgets-a-request"] {
+        let drill = Drill::new(&format!("{WORK} --only readiness --ready-url @@/readyz"));
+        let finished = drill.env("PAUSE_MS", "1500").server(fault).run();
+        finished.exits(1).says("short of 500 ms").says("1 lost");
+    }
+}
+
+#[test]
 fn websocket_fails_a_server_that_cuts_them() {
     fails(
         "websocket",

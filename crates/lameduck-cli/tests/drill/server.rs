@@ -7,7 +7,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -181,6 +181,11 @@ async fn http1(mut client: Client) -> Result {
             "/events" => return events(client).await,
             "/readyz" if stopping && !fault("stays-ready") => 503,
             "/readyz" => 200,
+            _ if stopping && fault("drops-a-request") && is_first() => break,
+            _ if stopping && fault("forgets-a-request") && is_first() => {
+                DRAINING.cancelled().await;
+                break;
+            }
             _ => work(path).await?,
         };
         if let Ok(path) = env::var("LAST_REQUEST") {
@@ -197,6 +202,11 @@ async fn http1(mut client: Client) -> Result {
         }
     }
     Ok(())
+}
+
+fn is_first() -> bool {
+    static ASKED: AtomicBool = AtomicBool::new(false);
+    !ASKED.swap(true, Ordering::Relaxed)
 }
 
 async fn read_request(client: &mut Client) -> Result<String> {

@@ -1,7 +1,6 @@
 //! Whether a load balancer is warned, and given time to act.
 
-use std::cell::Cell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lameduck_clients::{Load, Outcome};
 use tokio_util::sync::CancellationToken;
@@ -47,15 +46,19 @@ pub(super) async fn play(stage: &mut Stage<'_>) -> Finding {
         ));
     }
 
+    while let Ok(record) = requests.try_recv() {
+        stage.tally.record(&record);
+    }
+
     let signalled = stage.signal()?;
-    let last_served = Cell::new(signalled);
+    // When requests began. The order of their ends will not do: a loss may show only at the exit.
+    let (mut served, mut failed) = (Vec::new(), Vec::new());
     let traffic = async {
-        let mut unbroken = true;
         while let Some(record) = requests.recv().await {
             stage.tally.record(&record);
-            unbroken &= !matches!(record.outcome, Outcome::Rejected(_));
-            if unbroken && record.outcome.is_answered() {
-                last_served.set(record.began.max(last_served.get()));
+            match record.outcome.is_answered() {
+                true => served.push(record.began),
+                false => failed.push(record.began),
             }
         }
     };
@@ -83,14 +86,16 @@ pub(super) async fn play(stage: &mut Stage<'_>) -> Finding {
         })
         .filter(|(at, outcome)| {
             matches!(outcome, Outcome::Rejected(_))
-                || probe.address != url.address && *at < last_served.get()
+                || probe.address != url.address && served.iter().any(|began| at < began)
         });
     let Some((warned, _)) = warned else {
         return Err(Shortfall::Failed(
             "the probe did not fail while the service still served".into(),
         ));
     };
-    let pause = last_served.get().saturating_duration_since(warned);
+    let broken = failed.into_iter().min();
+    served.retain(|&began| broken.is_none_or(|broken| began < broken));
+    let pause = served.into_iter().fold(warned, Instant::max) - warned;
     let mut summary = format!(
         "failed after {}; traffic was served for {} more",
         span(warned - signalled),
@@ -99,6 +104,10 @@ pub(super) async fn play(stage: &mut Stage<'_>) -> Finding {
     let enough = !pause.is_zero() && pause >= plan.min_pause;
     if !enough {
         summary += &format!(", short of {} (--min-pause)", span(plan.min_pause));
+        let counts = stage.tally.counts;
+        if counts.lost + counts.rejected > 0 {
+            summary += &format!("; {counts}");
+        }
     }
     held(enough, summary)
 }
