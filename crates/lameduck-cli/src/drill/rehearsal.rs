@@ -98,7 +98,8 @@ impl Director<'_> {
         let mut attempts = 1;
         loop {
             let (run, missed) = self.attempt(scenario, label).await?;
-            if !missed || attempts == ATTEMPTS {
+            // Another attempt must not replace a failure.
+            if !missed || run.verdict == Verdict::Fail || attempts == ATTEMPTS {
                 return Ok(run);
             }
             attempts += 1;

@@ -146,6 +146,22 @@ fn kept_connections_are_inconclusive_on_a_server_that_keeps_none() {
 }
 
 #[test]
+fn a_bad_exit_fails_a_scenario_that_is_otherwise_inconclusive() {
+    for (fault, words) in [
+        ("never-exits", "and killed"),
+        ("exits-with-3", "exited with 3"),
+    ] {
+        // The first process, whose stop the others are measured against, exits well.
+        let script = format!("[ -e ran ] && FAULT=$FAULT,{fault}; touch ran; exec \"$@\"");
+        let finished = Drill::new(&format!("{WORK} --only kept-load --grace 3s"))
+            .env("FAULT", "keeps-no-connection")
+            .shell(&script)
+            .run();
+        finished.exits(1).says(words).says("no connection was kept");
+    }
+}
+
+#[test]
 fn accept_queue_fails_a_server_that_abandons_its_queue() {
     fails("accept-queue", WORK, "abandons-the-queue", "4 lost");
 }

@@ -1,4 +1,4 @@
-//! A server that stops cleanly, unless `$FAULT` names a way not to.
+//! A server that stops cleanly, unless `$FAULT` names ways not to.
 //!
 //! It shares no code with the library, so that the two cannot hide each other's mistakes.
 
@@ -37,7 +37,7 @@ static SIGNALLED: LazyLock<CancellationToken> = LazyLock::new(Default::default);
 static DRAINING: LazyLock<CancellationToken> = LazyLock::new(Default::default);
 
 fn fault(name: &str) -> bool {
-    env::var("FAULT").is_ok_and(|fault| fault == name)
+    env::var("FAULT").is_ok_and(|faults| faults.split(',').any(|fault| fault == name))
 }
 
 #[tokio::test]
@@ -96,6 +96,9 @@ async fn serve() -> Result {
     drop(listener);
     DRAINING.cancel();
     connections.join_all().await;
+    if fault("never-exits") {
+        std::future::pending::<()>().await;
+    }
     process::exit(if fault("exits-with-3") { 3 } else { 0 });
 }
 

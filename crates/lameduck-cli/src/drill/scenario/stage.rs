@@ -169,8 +169,12 @@ impl<'a> Stage<'a> {
             }
         });
         let (verdict, summary) = match (finding, bad_exit) {
-            (Err(Shortfall::Inconclusive(why) | Shortfall::Missed(why)), _) => {
+            (Err(Shortfall::Inconclusive(why) | Shortfall::Missed(why)), None) => {
                 (Verdict::Inconclusive, why)
+            }
+            // A bad exit is a failure whether or not the condition was set up.
+            (Err(Shortfall::Inconclusive(why) | Shortfall::Missed(why)), Some(exit)) => {
+                (Verdict::Fail, format!("{exit}; {why}"))
             }
             (Ok(held), None) => (Verdict::Pass, held),
             (Err(Shortfall::Failed(what)), None) => (Verdict::Fail, what),
