@@ -4,7 +4,8 @@
 //!    business for as long as that parent lives.
 //! 2. A child stays listed until it is reaped, so a listed pid never names another process.
 //! 3. *The service* is the command at first. If it dies of a signal that init sent, it was a
-//!    wrapper, and the orphans that have come since that signal take its place.
+//!    wrapper, and the orphans that have come since that signal take its place. If it dies of one
+//!    that was typed, the orphans that heard it too do.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -24,6 +25,8 @@ const READER_ALLOWANCE: Duration = Duration::from_millis(500);
 pub(super) struct Family {
     table: Table,
     children: HashMap<Pid, Child>,
+    /// The descendants that each signal from the terminal reached, the last time that it came.
+    heard: HashMap<Signal, HashSet<Pid>>,
     /// The service's status, where it ended in some way of its own. The first failure stands.
     own_status: Option<u8>,
     /// The status of the last of the service to die of a forwarded signal.
@@ -57,6 +60,7 @@ impl Family {
         Self {
             table,
             children: HashMap::from([(command, service)]),
+            heard: HashMap::new(),
             own_status: None,
             forwarded_status: None,
         }
@@ -88,10 +92,12 @@ impl Family {
     /// Passes a signal from the terminal to as much of the service as has left init's group, and
     /// so has not had it already.
     pub(super) fn forward_typed(&mut self, signal: Signal) {
-        let group = |pid| nix::unistd::getpgid(pid).ok();
+        // Not one that ignores it, as a shell's background job does: that still needs stopping.
+        let heard = (self.table.descendants().into_iter())
+            .filter(|process| is_in_our_group(process.pid) && !process.ignores(signal));
+        self.heard.insert(signal, heard.map(|it| it.pid).collect());
         for (&pid, child) in &mut self.children {
-            let theirs = group(Some(nix::unistd::Pid::from_raw(pid.as_raw_pid())));
-            if child.role == Role::Service && theirs != group(None) {
+            if child.role == Role::Service && !is_in_our_group(pid) {
                 child.send(signal, pid);
             }
         }
@@ -125,7 +131,7 @@ impl Family {
     }
 
     /// Collects the children that have ended. Returns whether any are left, and with them any
-    /// descendant at all. A signal that killed a wrapper is added to `undelivered`.
+    /// descendant at all. A signal of init's that killed a wrapper is added to `undelivered`.
     pub(super) fn reap(&mut self, undelivered: &mut Vec<Signal>) -> io::Result<bool> {
         loop {
             match wait(WaitOptions::NOHANG) {
@@ -145,18 +151,22 @@ impl Family {
             None => status.exit_status()? as u8,
         };
         // By status, because a wrapper may catch the signal and exit with 128+n.
-        let Some(&signal) = child.sent.iter().find(|it| it.status() == status) else {
+        let is_cause = |signal: &Signal| signal.status() == status;
+        let sent = child.sent.into_iter().find(is_cause);
+        let typed = self.heard.keys().copied().find(is_cause);
+        let Some(signal) = sent.or(typed) else {
             self.own_status = self.own_status.filter(|&it| it != 0).or(Some(status));
             return None;
         };
         self.forwarded_status = Some(status);
         self.look();
-        for child in self.children.values_mut() {
-            if child.role == Role::Newcomer {
+        for (pid, child) in &mut self.children {
+            let is_heir = sent.is_some() || self.heard[&signal].contains(pid);
+            if child.role == Role::Newcomer && is_heir {
                 child.role = Role::Service;
             }
         }
-        Some(signal)
+        sent
     }
 
     /// Gives those who took a wrapper's place the signal that it failed to pass on.
@@ -189,4 +199,10 @@ impl Child {
             ));
         }
     }
+}
+
+fn is_in_our_group(pid: Pid) -> bool {
+    // Not rustix's, whose `Pid` cannot hold the 0 of a group that is led from outside the namespace.
+    let group = |pid| nix::unistd::getpgid(pid).ok();
+    group(Some(nix::unistd::Pid::from_raw(pid.as_raw_pid()))) == group(None)
 }

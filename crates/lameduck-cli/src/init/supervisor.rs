@@ -74,8 +74,10 @@ impl<'a> Supervisor<'a> {
     fn reap(&mut self) -> io::Result<bool> {
         let mut undelivered = Vec::new();
         let any_left = self.family.reap(&mut undelivered)?;
-        // A stop signal reaches every orphan as it is.
-        undelivered.retain(|&signal| !self.is_stop(signal));
+        // During a stop, its signal reaches every orphan as it is. A typed INT begins none.
+        if let State::Stopping(_) = self.state {
+            undelivered.retain(|&signal| !self.is_stop(signal));
+        }
         for signal in undelivered {
             self.family.redeliver(signal);
         }

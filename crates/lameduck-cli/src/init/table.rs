@@ -6,6 +6,8 @@ use std::io;
 
 use rustix::process::Pid;
 
+use super::signals::Signal;
+
 /// `/proc`, which may belong to an outer PID namespace and so number processes differently.
 #[derive(Debug)]
 pub(super) struct Table {
@@ -22,6 +24,7 @@ pub(super) struct Process {
     pub(super) is_zombie: bool,
     name: String,
     entry: i32,
+    ignored: u128,
 }
 
 /// The inodes of those of a process's standard streams that are pipes.
@@ -39,6 +42,8 @@ struct Status {
     /// Its number in each namespace, from that of `/proc` inwards.
     pids: Vec<i32>,
     is_zombie: bool,
+    /// A bit for each signal, the lowest for number 1.
+    ignored: u128,
 }
 
 impl Table {
@@ -70,6 +75,7 @@ impl Table {
                     is_zombie: child.is_zombie,
                     name: child.name,
                     entry: child.entry,
+                    ignored: child.ignored,
                 }));
             }
         }
@@ -78,6 +84,10 @@ impl Table {
 }
 
 impl Process {
+    pub(super) fn ignores(&self, signal: Signal) -> bool {
+        self.ignored & (1 << (signal.0 - 1)) != 0
+    }
+
     pub(super) fn pipes(&self) -> Pipes {
         let [input, output, error] = [0, 1, 2].map(|fd| {
             let file = fs::read_link(format!("/proc/{}/fd/{fd}", self.entry)).ok()?;
@@ -121,6 +131,9 @@ impl Status {
             pids: pids.filter_map(|pid| pid.parse().ok()).collect(),
             // The state is the main thread's, and others may be running still.
             is_zombie: field("State:\t")?.starts_with('Z') && field("Threads:\t") == Some("1"),
+            ignored: field("SigIgn:\t")
+                .and_then(|mask| u128::from_str_radix(mask, 16).ok())
+                .unwrap_or(0),
         })
     }
 }

@@ -2,9 +2,10 @@
 
 use rustix::process::{Pid, Signal};
 
-use crate::harness::{Init, LAMEDUCK, eventually, status_field};
+use crate::harness::{End, Init, LAMEDUCK, children, eventually, status_field};
 
 const CTRL_C: &str = "\x03";
+const CTRL_BACKSLASH: &str = "\x1c";
 const CTRL_Z: &str = "\x1a";
 
 fn on_terminal(before: &[&str], script: &str) -> Init {
@@ -46,6 +47,57 @@ fn ctrl_c_reaches_a_command_that_has_left_the_job() {
     init.expect("int 1");
     init.signal(Signal::ALARM);
     assert_eq!(init.end().status, 1);
+}
+
+/// Drains after INT or QUIT until it is released. A TERM would show, at the latest when it exits.
+const DRAINER: &str = "(trap 'echo a heard TERM' TERM; \
+    trap 'echo a heard the key; gate; echo a drained; exit 7' INT QUIT; echo a ready; idle)";
+
+/// Types `key` at a wrapper around [`DRAINER`], and lets that drain once it is an orphan.
+fn drain_by_key(mut init: Init, key: &str) -> End {
+    init.expect("a ready");
+    let wrapper = children(init.pid())[0];
+    init.type_in(key);
+    init.expect("a heard the key");
+    eventually("init has reaped the wrapper and sleeps", || {
+        status_field(wrapper, "State").is_none()
+            && status_field(init.pid(), "State").is_some_and(|state| state.starts_with('S'))
+    });
+    init.release();
+    let end = init.end();
+    let counts = ["a heard the key", "a heard TERM"].map(|text| end.count(text));
+    assert_eq!((end.status, counts), (7, [1, 0]), "{:#?}", end.lines);
+    end
+}
+
+#[test]
+fn a_server_outlives_a_wrapper_that_a_key_kills_and_gives_the_status() {
+    for key in [CTRL_C, CTRL_BACKSLASH] {
+        for script in [
+            format!("{DRAINER}; true"),
+            format!("({DRAINER}; true); true"),
+        ] {
+            drain_by_key(on_terminal(&[], &format!("ulimit -c 0; {script}")), key);
+        }
+    }
+}
+
+#[test]
+fn ctrl_c_reaches_the_server_of_a_wrapper_that_has_left_the_job() {
+    let script = "(trap 'exit 7' INT; echo a ready; idle); true";
+    let mut init = on_terminal(&["--", "setsid"], script);
+    init.expect("a ready");
+    init.type_in(CTRL_C);
+    assert_eq!(init.end().status, 7);
+}
+
+#[test]
+fn a_helper_that_ignores_ctrl_c_is_stopped_after_the_server() {
+    let helper = "(trap 'echo b stopped; exit 9' TERM; echo b ready; idle)";
+    let mut init = on_terminal(&[], &format!("{helper} & {DRAINER}; true"));
+    init.expect("b ready");
+    let lines = drain_by_key(init, CTRL_C).lines;
+    assert!(lines.last().unwrap().contains("b stopped"), "{lines:#?}");
 }
 
 #[test]
