@@ -15,6 +15,8 @@ use tokio::time::sleep;
 use super::words::one_line;
 
 const POLL: Duration = Duration::from_millis(5);
+/// Seldom, because a look at `/proc` holds up the clients.
+const PROMPT_POLL: Duration = Duration::from_millis(500);
 
 /// A process in uninterruptible sleep outlasts even SIGKILL, so that wait is bounded too.
 const KILL_PATIENCE: Duration = Duration::from_secs(5);
@@ -32,6 +34,7 @@ struct Process {
     parent: Pid,
     name: String,
     zombie: bool,
+    wants_terminal: bool,
 }
 
 impl Family {
@@ -67,6 +70,22 @@ impl Family {
                 return living;
             }
             sleep(POLL).await;
+        }
+    }
+
+    /// Resolves, with what to tell the user, if one is suspended for using the terminal from the
+    /// background. Taking the terminal away would be simpler, but sudo ties a login to it.
+    pub(super) async fn prompt(&self) -> String {
+        loop {
+            sleep(PROMPT_POLL).await;
+            // The whole group is suspended, and a child is likelier to have asked than its shell.
+            let mut processes = descendants(&self.strangers).into_iter();
+            if let Some(Process { name, .. }) = processes.rfind(|process| process.wants_terminal) {
+                return format!(
+                    "`{name}` tried to use the terminal, and nothing can prompt under the drill: \
+                     log in first, as with `sudo -v` or `ssh-add`"
+                );
+            }
         }
     }
 
@@ -126,12 +145,16 @@ impl Process {
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
         let fields: Vec<_> = rest.split(' ').collect();
         let (state, parent, threads) = (*fields.first()?, fields.get(1)?, *fields.get(17)?);
+        let has_terminal = *fields.get(4)? != "0";
+        // The signal that suspended it, where the kernel tells. SIGSTOP is someone's own doing.
+        let cause = fields.get(49).and_then(|code| code.trim().parse().ok());
         Some(Self {
             pid: Pid::from_raw(pid)?,
             parent: Pid::from_raw(parent.parse().ok()?)?,
             name: one_line(name),
             // The state is the main thread's, and other threads may still hold the sockets.
             zombie: state == "Z" && threads == "1",
+            wants_terminal: state == "T" && has_terminal && cause != Some(Signal::STOP.as_raw()),
         })
     }
 }

@@ -222,6 +222,7 @@ async fn until_answering(plan: &Rehearsal, service: &Service) -> Result<(), Stri
         answering = timeout(plan.start_timeout, answering) => answering.unwrap_or_else(|_| {
             Err(format!("{waiting_for} within {} (--start-timeout)", span(plan.start_timeout)))
         }),
+        prompt = service.family.prompt() => Err(prompt),
         (status, _) = service.exit() => Err(format!(
             "the service {} before it answered{}",
             Status::from(status),

@@ -67,14 +67,14 @@ async fn observe(
     screen.note("the service is healthy under load; running the command");
     let zero = Instant::now();
     let mut restart = std::pin::pin!(async {
-        let exit = run_command(plan, interrupted).await?;
+        let ending = run_command(plan, screen, interrupted).await?;
         interrupted.run_until_cancelled(sleep(plan.settle)).await;
-        io::Result::Ok(exit)
+        io::Result::Ok(ending)
     });
     let mut progress = interval_at((zero + PROGRESS_EVERY).into(), PROGRESS_EVERY);
-    let exit = loop {
+    let (exit, cut_short) = loop {
         tokio::select! {
-            exit = &mut restart => break exit.map_err(|error| format!("cannot run the command: {error}"))?,
+            ending = &mut restart => break ending.map_err(|error| format!("cannot run the command: {error}"))?,
             Some(record) = traffic.next() => tally.record(&record),
             _ = progress.tick() => screen.note(&format!("{} s: {}", zero.elapsed().as_secs(), tally.counts)),
         }
@@ -86,11 +86,8 @@ async fn observe(
     let counts = tally.counts;
     let doubt = if interrupted.is_cancelled() {
         Some("the drill was interrupted".into())
-    } else if exit.killed {
-        Some(format!(
-            "the command was ended after {} (--time-limit)",
-            span(plan.time_limit)
-        ))
+    } else if cut_short.is_some() {
+        cut_short
     } else {
         (exit.status.code != Some(0)).then(|| format!("the command {}", exit.status))
     };
@@ -114,7 +111,12 @@ async fn observe(
 }
 
 /// What a command that finishes leaves running is left alone, for that may be the new service.
-async fn run_command(plan: &Restart, interrupted: &CancellationToken) -> io::Result<Exit> {
+/// Also returns why the command had to be ended, if it had to be.
+async fn run_command(
+    plan: &Restart,
+    screen: &Screen,
+    interrupted: &CancellationToken,
+) -> io::Result<(Exit, Option<String>)> {
     let began = Instant::now();
     let mut shell = Command::new("sh");
     // Standard output is the report's. A pipe would break under such a service when the drill exits.
@@ -125,14 +127,26 @@ async fn run_command(plan: &Restart, interrupted: &CancellationToken) -> io::Res
         .stdout(io::stderr());
     let (mut child, family) = Family::spawn(&mut shell)?;
 
-    let finished = interrupted
-        .run_until_cancelled(timeout(plan.time_limit, child.wait()))
-        .await;
+    let finished = tokio::select! {
+        biased;
+        () = interrupted.cancelled() => Err("the drill was interrupted".into()),
+        status = child.wait() => Ok(status?),
+        () = sleep(plan.time_limit) => {
+            Err(format!("the command was ended after {} (--time-limit)", span(plan.time_limit)))
+        }
+        prompt = family.prompt() => {
+            // Now, since the report has yet to wait for --settle.
+            screen.note(&prompt);
+            Err(format!("the command was ended: {prompt}"))
+        }
+    };
     let seconds = began.elapsed().as_secs_f64();
     let (status, killed) = match finished {
-        Some(Ok(status)) => (status?.into(), false),
-        _ => {
+        Ok(status) => (status.into(), false),
+        Err(_) => {
             family.signal(Signal::TERM);
+            // One that is suspended could not act on it.
+            family.signal(Signal::CONT);
             let (status, _) = tokio::join!(
                 timeout(COMMAND_GRACE, child.wait()),
                 family.survivors(COMMAND_GRACE)
@@ -147,9 +161,10 @@ async fn run_command(plan: &Restart, interrupted: &CancellationToken) -> io::Res
             )
         }
     };
-    Ok(Exit {
+    let exit = Exit {
         seconds,
         status,
         killed,
-    })
+    };
+    Ok((exit, finished.err()))
 }

@@ -89,6 +89,22 @@ fn a_command_is_ended_at_its_time_limit() {
 }
 
 #[test]
+fn a_command_that_prompts_is_ended_and_named() {
+    for (command, name) in [
+        ("head -n 1 /dev/tty; true", "head"),
+        ("stty -F /dev/tty -echo; true", "stty"),
+        // In a process group of its own, so that the shell is not suspended with it.
+        ("timeout 60 head -n 1 /dev/tty; true", "head"),
+    ] {
+        let running = running("--url @@/work --settle 0 --time-limit 20s", command);
+        let report = running.drill.run_on_terminal().exits(2).json();
+        let summary = report["scenarios"][0]["summary"].as_str().unwrap();
+        let words = format!("`{name}` tried to use the terminal");
+        assert!(summary.contains(&words), "{summary}");
+    }
+}
+
+#[test]
 fn an_interruption_ends_the_command_and_still_reports_the_counts() {
     let mut running = running("--url @@/work", "sleep 60 & echo $! > child; wait");
     let drill = running.drill.command.spawn().unwrap();

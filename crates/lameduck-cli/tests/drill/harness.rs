@@ -7,6 +7,7 @@ use std::process::{Command, Output, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -82,6 +83,23 @@ impl Drill {
 
     pub(crate) fn run(&mut self) -> Finished {
         self.command.output().unwrap().into()
+    }
+
+    /// Runs it with a controlling terminal, at which nobody types.
+    pub(crate) fn run_on_terminal(&self) -> Finished {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let master = openpt(flags).unwrap();
+        unlockpt(&master).unwrap();
+        let variables = self.command.get_envs();
+        let output = Command::new("env")
+            .args(["--default-signal", "setsid", "--ctty"])
+            .arg(self.command.get_program())
+            .args(self.command.get_args())
+            .envs(variables.filter_map(|(name, value)| Some((name, value?))))
+            .current_dir(&self.directory)
+            .stdin(ioctl_tiocgptpeer(&master, flags).unwrap())
+            .output();
+        output.unwrap().into()
     }
 
     pub(crate) fn is_listening(&self) -> bool {

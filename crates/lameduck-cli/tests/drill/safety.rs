@@ -51,6 +51,14 @@ fn a_service_that_never_listens_is_given_up_on_and_killed() {
 }
 
 #[test]
+fn a_service_that_prompts_is_given_up_on_and_killed() {
+    let drill = Drill::new(WORK).shell("echo $$ > pid; read -r password </dev/tty");
+    let finished = drill.run_on_terminal();
+    finished.exits(2).says("`sh` tried to use the terminal");
+    assert!(!is_running(&drill.read("pid")));
+}
+
+#[test]
 fn a_service_that_fails_without_a_signal_is_not_judged() {
     let finished = Drill::new(WORK).server("fails-under-load").run();
     finished.exits(2).says("with no signal sent").says("500");
