@@ -21,10 +21,19 @@ enum Command {
 
 #[cfg(unix)]
 fn main() -> ExitCode {
-    match clap::Parser::parse() {
-        Command::Drill(args) => drill::run(*args),
+    match clap::Parser::try_parse() {
+        Ok(Command::Drill(args)) => drill::run(*args),
         #[cfg(target_os = "linux")]
-        Command::Init(args) => init::run(args),
+        Ok(Command::Init(args)) => init::run(args),
+        // Help that was asked for.
+        Err(error) if !error.use_stderr() => error.exit(),
+        // Each command reports a bad command line as it does its other failures.
+        Err(error) => match std::env::args_os().nth(1) {
+            Some(name) if name == "drill" => drill::refuse(error),
+            #[cfg(target_os = "linux")]
+            Some(name) if name == "init" => init::refuse(&error),
+            _ => error.exit(),
+        },
     }
 }
 

@@ -18,6 +18,7 @@ mod service;
 mod signal;
 mod tally;
 mod traffic;
+mod usage;
 mod words;
 
 use std::io;
@@ -28,6 +29,7 @@ use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use args::Args;
+use args::Format;
 use plan::Plan;
 use render::Screen;
 use report::{Report, Verdict};
@@ -38,8 +40,10 @@ const SPARE_FILES: u64 = 64;
 pub(crate) fn run(args: Args) -> ExitCode {
     let screen = Screen::new(args.format);
     if args.scenarios.list {
-        screen.list();
-        return ExitCode::SUCCESS;
+        return match screen.list() {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(message) => give_up(&screen, message),
+        };
     }
     let (report, interruption) = Plan::new(args)
         .and_then(|plan| {
@@ -53,6 +57,19 @@ pub(crate) fn run(args: Args) -> ExitCode {
         (None, Verdict::Pass) if printed => 0,
         (None, _) => 2,
     })
+}
+
+/// Reports a command line that clap could not read, in the format that it asks for.
+pub(crate) fn refuse(error: clap::Error) -> ExitCode {
+    match usage::format(std::env::args_os()) {
+        Format::Text => error.exit(),
+        format => give_up(&Screen::new(format), usage::message(&error)),
+    }
+}
+
+fn give_up(screen: &Screen, message: String) -> ExitCode {
+    screen.finish(&Report::new(Vec::new(), Some(message.into())));
+    ExitCode::from(2)
 }
 
 /// Also returns the number of the signal that cut the drill short, if one did.

@@ -34,6 +34,12 @@ pub(crate) fn run(args: Args) -> ExitCode {
     }))
 }
 
+/// Clap's own status, 2, could be taken for the command's.
+pub(crate) fn refuse(error: &clap::Error) -> ExitCode {
+    let _ = error.print();
+    ExitCode::from(EXIT_INIT_FAILED)
+}
+
 fn supervise(args: &Args) -> io::Result<u8> {
     args.check().map_err(io::Error::other)?;
     // First, because the kernel drops a signal that PID 1 is not ready for.

@@ -91,6 +91,42 @@ fn a_drill_that_cannot_run_still_writes_a_report_for_ci() {
 }
 
 #[test]
+fn a_bad_command_line_still_gets_a_report_for_ci() {
+    for (arguments, words) in [
+        ("--url @@ --format json --grace soon", "such as 30s"),
+        ("--url @@ --grace soon --format=json", "such as 30s"),
+        ("--url @@ --grase 1 --format json", "'--grace'"),
+        ("--format json", "--url"),
+    ] {
+        let report = Drill::new(arguments).run().exits(2).json();
+        assert_eq!(report["verdict"], "inconclusive");
+        let message = report["error"]["message"].as_str().unwrap();
+        assert!(
+            message.contains(words) && !message.contains("Usage"),
+            "{message}"
+        );
+    }
+    let junit = Drill::new("--grace soon --format junit").run();
+    junit.exits(2).says("errors=\"1\"");
+    let theirs = Drill::new("--grace soon -- ./server --format json").run();
+    assert_eq!(theirs.exits(2).stdout, "");
+}
+
+#[test]
+fn the_list_comes_as_json_too() {
+    let text = Drill::new("--list").run().stdout;
+    let list = Drill::new("--list --format json").run().exits(0).json();
+    let scenarios = list["scenarios"].as_array().unwrap();
+    assert_eq!(scenarios.len(), text.lines().count());
+    for (scenario, line) in scenarios.iter().zip(text.lines()) {
+        assert_eq!(scenario["name"].as_str(), line.split(' ').next());
+        assert_eq!(scenario["needs"].is_string(), line.contains("(--"));
+    }
+    let junit = Drill::new("--list --format junit").run();
+    junit.exits(2).says("no JUnit form");
+}
+
+#[test]
 fn every_listed_scenario_is_in_the_manual() {
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/drill.md"))

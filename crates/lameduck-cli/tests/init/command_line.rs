@@ -67,17 +67,27 @@ fn values_are_read_as_people_type_them() {
 
 #[test]
 fn settings_that_cannot_work_are_refused_before_the_command_runs() {
-    for (options, status, cause) in [
-        (&["--pause=soon"][..], 2, "a time such as 30s"),
-        (&["--pause=-1"], 2, "a time such as 30s"),
-        (&["--deadline=1e30"], 2, "up to 7 days"),
-        (&["--stop-signal=KILL"], 2, "one of TERM"),
-        (&["--deadline=0"], 125, "more than zero"),
-        (&["--pause=5", "--deadline=5"], 125, "no time to drain"),
+    for (options, cause) in [
+        (&["--pause=soon"][..], "a time such as 30s"),
+        (&["--pause=-1"], "a time such as 30s"),
+        (&["--deadline=1e30"], "up to 7 days"),
+        (&["--stop-signal=KILL"], "one of TERM"),
+        (&["--paws=5"], "unexpected argument"),
+        (&["--deadline=0"], "more than zero"),
+        (&["--pause=5", "--deadline=5"], "no time to drain"),
     ] {
-        let (actual, text) = init(&[options, &["--", "echo", "it ran"]].concat());
-        assert_eq!(actual, status, "{options:?}");
+        let (status, text) = init(&[options, &["--", "echo", "it ran"]].concat());
+        assert_eq!(status, 125, "{options:?}");
         assert!(text.contains(cause) && !text.contains("it ran"), "{text}");
+    }
+}
+
+#[test]
+fn a_missing_command_is_inits_failure_and_help_is_not() {
+    for (args, status) in [(&[][..], 125), (&["--pause=1"], 125), (&["--help"], 0)] {
+        let (actual, text) = init(args);
+        assert_eq!(actual, status, "{args:?}");
+        assert!(text.contains("Usage: lameduck init"), "{text}");
     }
 }
 

@@ -10,9 +10,11 @@ use std::time::Duration;
 
 use console::style;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
 
 use super::args::Format;
 use super::report::{Judgement, Report};
+use super::scenario::Scenario;
 
 pub(super) struct Screen {
     format: Format,
@@ -26,8 +28,19 @@ impl Screen {
         Self { format, spinner }
     }
 
-    pub(super) fn list(&self) {
-        let _ = io::stdout().write_all(text::list().as_bytes());
+    pub(super) fn list(&self) -> Result<(), String> {
+        let list = match self.format {
+            Format::Text => text::list(),
+            Format::Json => {
+                let scenarios = Scenario::ALL.map(
+                    |it| json!({ "name": it.name(), "summary": it.promise(), "needs": it.flag() }),
+                );
+                format!("{:#}\n", json!({ "scenarios": scenarios }))
+            }
+            Format::Junit => return Err("--list has no JUnit form: use text or json".into()),
+        };
+        let _ = io::stdout().write_all(list.as_bytes());
+        Ok(())
     }
 
     /// Shows what is happening, until something else is shown.
