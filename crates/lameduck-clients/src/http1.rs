@@ -89,7 +89,7 @@ impl Connection {
         (self.stream, self.unread.freeze())
     }
 
-    /// The bytes that [`send`](Self::send) would write.
+    /// The bytes that [`send`](Self::send) would write. The body is chunked if a header says so.
     pub fn encode(&self, request: &Request) -> Vec<u8> {
         let (method, headers, body) = (request.method(), request.headers(), request.body());
         let mut bytes = format!("{method} {} HTTP/1.1\r\n", request.uri()).into_bytes();
@@ -102,13 +102,20 @@ impl Connection {
         for (name, value) in headers {
             header(name, value.as_bytes());
         }
-        let framed =
-            headers.contains_key(CONTENT_LENGTH) || headers.contains_key(TRANSFER_ENCODING);
+        let chunked = lists(headers, TRANSFER_ENCODING, "chunked");
+        let framed = chunked || headers.contains_key(CONTENT_LENGTH);
         if !framed && (!body.is_empty() || !method.is_safe()) {
             header(&CONTENT_LENGTH, body.len().to_string().as_bytes());
         }
         bytes.extend_from_slice(b"\r\n");
-        bytes.extend_from_slice(body);
+        if !chunked {
+            bytes.extend_from_slice(body);
+            return bytes;
+        }
+        if !body.is_empty() {
+            bytes.extend([format!("{:x}\r\n", body.len()).as_bytes(), body, b"\r\n"].concat());
+        }
+        bytes.extend_from_slice(b"0\r\n\r\n");
         bytes
     }
 

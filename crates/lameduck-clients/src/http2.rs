@@ -5,10 +5,19 @@ use std::io;
 use bytes::Bytes;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream};
-use http::header::HOST;
+use http::header::{HOST, TE};
 use http::{StatusCode, Uri};
 
 use crate::{Outcome, Protocol, Request, Target};
+
+/// What HTTP/2 forbids (RFC 9113, section 8.2.2). They are left out, so one request suits both.
+const HTTP1_HEADERS: [&str; 5] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "transfer-encoding",
+    "upgrade",
+];
 
 /// One connection, driven by a task that ends when the client and its responses are dropped.
 #[derive(Clone, Debug)]
@@ -39,6 +48,12 @@ impl Client {
     /// Sends a request. After an error here, nothing was sent.
     pub async fn send(&mut self, request: &Request) -> io::Result<ResponseFuture> {
         let (mut head, body) = request.clone().into_parts();
+        for name in HTTP1_HEADERS {
+            head.headers.remove(name);
+        }
+        if head.headers.get_all(TE).iter().any(|it| it != "trailers") {
+            head.headers.remove(TE);
+        }
         let host = head.headers.remove(HOST);
         let authority = match &host {
             Some(host) => host.as_bytes(),

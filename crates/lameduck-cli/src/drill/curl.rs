@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::args::RequestArgs;
@@ -51,7 +51,9 @@ impl Template {
             headers: merge(&[agent], &stated),
             body: Bytes::new(),
         };
-        bare.headers.remove(CONTENT_TYPE);
+        for about_the_body in [CONTENT_TYPE, CONTENT_LENGTH, TRANSFER_ENCODING] {
+            bare.headers.remove(about_the_body);
+        }
         Ok((work, bare))
     }
 }

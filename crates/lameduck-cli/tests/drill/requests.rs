@@ -57,6 +57,32 @@ fn headers_replace_or_remove_the_defaults() {
 }
 
 #[test]
+fn a_body_is_chunked_if_a_header_says_so() {
+    for (body, chunks) in [("a=12345678", "a\r\na=12345678\r\n"), ("", "")] {
+        let request = request_sent(&["-H", "Transfer-Encoding: chunked", "-d", body]);
+        let (head, sent) = request.split_once("\r\n\r\n").unwrap();
+        assert!(!head.contains("content-length"), "{head}");
+        assert_eq!(sent, format!("{chunks}0\r\n\r\n"));
+    }
+}
+
+#[test]
+fn a_header_is_left_out_where_it_cannot_apply() {
+    for header in [
+        "Transfer-Encoding:chunked",
+        "Content-Length:4",
+        "Connection:keep-alive",
+        "TE:gzip",
+    ] {
+        let arguments = format!(
+            "--url @@/work?ms=5 -d body -H {header} --http2 --sse-url @@/events --only sse \
+             --max-time 5"
+        );
+        Drill::new(&arguments).server("none").run().exits(0);
+    }
+}
+
+#[test]
 fn https_works_with_its_ca_and_is_refused_with_another() {
     let arguments = "--url https://@@/work?ms=20 --cacert ca.pem --http2 --websocket-url wss://@@/ws \
                      --only accept-queue,new-connection,websocket,http2";

@@ -219,6 +219,13 @@ async fn read_request(client: &mut Client) -> Result<String> {
             return Err("closed".into());
         }
     }
+    if request.contains("transfer-encoding: chunked\r\n") {
+        while !request.ends_with("\r\n0\r\n\r\n") {
+            if client.read_line(&mut request).await? == 0 {
+                return Err("closed".into());
+            }
+        }
+    }
     let length = request
         .lines()
         .find_map(|line| line.strip_prefix("content-length: "));
