@@ -1,10 +1,11 @@
 //! The command line.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::value_parser;
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 use super::scenario::Scenario;
 use super::signal::Signal;
@@ -71,21 +72,8 @@ pub(super) struct RequestArgs {
     #[arg(short = 'H', long)]
     pub(super) header: Vec<String>,
 
-    /// The body, or @FILE to read it from, dropping line breaks
-    #[arg(short, long, group = "body", allow_hyphen_values = true)]
-    pub(super) data: Vec<String>,
-
-    /// The body, or @FILE to send unchanged
-    #[arg(long, group = "body", value_name = "DATA", allow_hyphen_values = true)]
-    pub(super) data_binary: Vec<String>,
-
-    /// The body, even if it begins with @
-    #[arg(long, group = "body", value_name = "DATA", allow_hyphen_values = true)]
-    pub(super) data_raw: Vec<String>,
-
-    /// A JSON body, or @FILE, with the headers that go with it
-    #[arg(long, group = "body", value_name = "DATA")]
-    pub(super) json: Option<String>,
+    #[command(flatten)]
+    pub(super) body: Body,
 
     /// Trust the PEM certificates in FILE instead of the system's
     #[arg(long, value_name = "FILE")]
@@ -98,6 +86,71 @@ pub(super) struct RequestArgs {
     /// How long a client waits to connect, and then for its answer
     #[arg(short, long, value_name = "TIME", default_value = "30s", value_parser = positive_duration)]
     pub(super) max_time: Duration,
+}
+
+/// The parts of the body, in the order typed. A derived parser would keep it only within a flag.
+#[derive(Debug)]
+pub(super) struct Body(pub(super) Vec<(Data, String)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Data {
+    Text,
+    Binary,
+    Raw,
+    Json,
+}
+
+const BODY_FLAGS: [(Data, &str, &str); 4] = [
+    (
+        Data::Text,
+        "data",
+        "The body, or @FILE to read it from, dropping line breaks",
+    ),
+    (
+        Data::Binary,
+        "data-binary",
+        "The body, or @FILE to send unchanged",
+    ),
+    (Data::Raw, "data-raw", "The body, even if it begins with @"),
+    (
+        Data::Json,
+        "json",
+        "A JSON body, or @FILE, with the headers that go with it",
+    ),
+];
+
+impl clap::Args for Body {
+    fn augment_args(command: Command) -> Command {
+        command.args(BODY_FLAGS.map(|(kind, name, help)| {
+            Arg::new(name)
+                .short((kind == Data::Text).then_some('d'))
+                .long(name)
+                .value_name("DATA")
+                .help(help)
+                .action(ArgAction::Append)
+                .allow_hyphen_values(kind != Data::Json)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Body {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut parts = BTreeMap::new();
+        for (kind, name, _) in BODY_FLAGS {
+            let places = matches.indices_of(name).into_iter().flatten();
+            let values = matches.get_many::<String>(name).into_iter().flatten();
+            parts.extend(places.zip(values.map(|value| (kind, value.clone()))));
+        }
+        Ok(Self(parts.into_values().collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|body| *self = body)
+    }
 }
 
 #[derive(Debug, clap::Args)]

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
-use super::args::RequestArgs;
+use super::args::{Data, RequestArgs};
 
 const MAX_FILE: u64 = 16 << 20;
 
@@ -33,7 +33,7 @@ impl Template {
 
         let agent = (USER_AGENT, concat!("lameduck/", env!("CARGO_PKG_VERSION")));
         let mut defaults = vec![agent.clone()];
-        if args.json.is_some() {
+        if args.body.0.iter().any(|&(kind, _)| kind == Data::Json) {
             defaults.extend([
                 (CONTENT_TYPE, "application/json"),
                 (ACCEPT, "application/json"),
@@ -101,19 +101,21 @@ fn header(line: &str) -> Option<Stated> {
 }
 
 fn body(args: &RequestArgs) -> Result<Option<Vec<u8>>, String> {
-    let mut parts = Vec::new();
-    for argument in &args.data {
-        let mut part = contents(argument)?;
-        if argument.starts_with('@') {
+    let mut body = Vec::new();
+    for &(kind, ref argument) in &args.body.0 {
+        let mut part = match kind {
+            Data::Raw => argument.clone().into_bytes(),
+            _ => contents(argument)?,
+        };
+        if kind == Data::Text && argument.starts_with('@') {
             part.retain(|byte| !b"\r\n\0".contains(byte));
         }
-        parts.push(part);
+        if kind != Data::Json && !body.is_empty() {
+            body.push(b'&');
+        }
+        body.append(&mut part);
     }
-    for argument in args.data_binary.iter().chain(&args.json) {
-        parts.push(contents(argument)?);
-    }
-    parts.extend(args.data_raw.iter().map(|part| part.clone().into_bytes()));
-    Ok((!parts.is_empty()).then(|| parts.join(&b'&')))
+    Ok((!args.body.0.is_empty()).then_some(body))
 }
 
 /// The argument itself, or what is in `@FILE`, or in standard input for `@-`.

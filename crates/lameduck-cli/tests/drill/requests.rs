@@ -29,6 +29,20 @@ fn data_makes_a_form_post_with_a_files_line_breaks_dropped() {
 }
 
 #[test]
+fn the_parts_of_a_body_are_joined_in_the_order_typed() {
+    for (arguments, body) in [
+        (
+            "--data-raw @x -d y --data-binary @body -d z",
+            "@x&y&a=1\r\n&b=2\n&z",
+        ),
+        ("--json [1, --json 2]", "[1,2]"),
+    ] {
+        let request = request_sent(&Vec::from_iter(arguments.split(' ')));
+        assert_eq!(request.split_once("\r\n\r\n").unwrap().1, body);
+    }
+}
+
+#[test]
 fn headers_replace_or_remove_the_defaults() {
     let request = request_sent(&[
         "-X",
