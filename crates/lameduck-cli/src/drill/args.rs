@@ -72,6 +72,10 @@ pub(super) struct RequestArgs {
     #[arg(short = 'H', long)]
     pub(super) header: Vec<String>,
 
+    /// Credentials for every URL, sent as Basic authentication
+    #[arg(short, long, value_name = "USER:PASSWORD")]
+    pub(super) user: Option<String>,
+
     #[command(flatten)]
     pub(super) body: Body,
 

@@ -3,8 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT};
+use http::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING, USER_AGENT,
+};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 
 use super::args::{Data, RequestArgs};
@@ -22,7 +25,12 @@ pub(super) struct Template {
 impl Template {
     /// The request for `--url`, and a bare GET with the same `--header`s for the other URLs.
     pub(super) fn pair(args: &RequestArgs) -> Result<(Self, Self), String> {
-        let stated = headers(&args.header)?;
+        let mut stated = headers(&args.header)?;
+        if let Some(user) = &args.user
+            && stated.iter().all(|(name, _)| name != AUTHORIZATION)
+        {
+            stated.push((AUTHORIZATION, Some(basic(user)?)));
+        }
         let body = body(args)?;
         let method = match &args.method {
             Some(name) => Method::try_from(name.trim().to_ascii_uppercase().as_str())
@@ -98,6 +106,14 @@ fn header(line: &str) -> Option<Stated> {
         None => (line.strip_suffix(';')?, Some(HeaderValue::from_static(""))),
     };
     Some((name.trim().parse().ok()?, value))
+}
+
+fn basic(user: &str) -> Result<HeaderValue, String> {
+    if !user.contains(':') {
+        return Err("--user must be USER:PASSWORD, as the drill does not prompt".into());
+    }
+    let value = format!("Basic {}", BASE64_STANDARD.encode(user));
+    Ok(value.parse().expect("base64 is fit for a header"))
 }
 
 fn body(args: &RequestArgs) -> Result<Option<Vec<u8>>, String> {

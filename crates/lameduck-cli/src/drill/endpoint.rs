@@ -50,7 +50,7 @@ impl Endpoint {
         }
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         if authority.contains('@') {
-            return Err("it contains credentials: pass them with -H 'Authorization: ...'".into());
+            return Err("it contains credentials: pass them with -u USER:PASSWORD".into());
         }
         let path = path.split('#').next().unwrap_or(path);
         let path = format!("/{}", path.strip_prefix('/').unwrap_or(path));

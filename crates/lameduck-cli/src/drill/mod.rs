@@ -60,7 +60,8 @@ pub(crate) fn run(args: Args) -> ExitCode {
 }
 
 /// Reports a command line that clap could not read, in the format that it asks for.
-pub(crate) fn refuse(error: clap::Error) -> ExitCode {
+pub(crate) fn refuse(mut error: clap::Error) -> ExitCode {
+    usage::advise(&mut error);
     match usage::format(std::env::args_os()) {
         Format::Text => error.exit(),
         format => give_up(&Screen::new(format), usage::message(&error)),

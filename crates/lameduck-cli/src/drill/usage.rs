@@ -3,9 +3,65 @@
 use std::ffi::OsString;
 
 use clap::ValueEnum;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use super::args::Format;
 use super::words::one_line;
+
+/// Flags of curl's that the drill lacks, and what to do instead.
+const CURL_FLAGS: [(&[&str], &str); 9] = [
+    (
+        &["-k", "--insecure"],
+        "certificates are always checked: name the service's CA with --cacert FILE",
+    ),
+    (&["-A", "--user-agent"], "use -H 'User-Agent: ...'"),
+    (&["-b", "--cookie"], "use -H 'Cookie: ...'"),
+    (&["-e", "--referer"], "use -H 'Referer: ...'"),
+    (&["--compressed"], "use -H 'Accept-Encoding: gzip'"),
+    (&["-I", "--head"], "use -X HEAD"),
+    (
+        &["-F", "--form", "--data-urlencode"],
+        "encode the body yourself, and use --data-binary",
+    ),
+    (
+        &["-L", "--location"],
+        "no redirect is followed: give the final --url",
+    ),
+    (
+        &[
+            "-f",
+            "--fail",
+            "-i",
+            "--include",
+            "-o",
+            "--output",
+            "-s",
+            "--silent",
+            "-S",
+            "--show-error",
+            "-v",
+            "--verbose",
+        ],
+        "leave it out: the drill prints a report, and no responses",
+    ),
+];
+
+/// Replaces clap's tip to put an unknown flag after `--`, where it would be run as the service.
+pub(super) fn advise(error: &mut clap::Error) {
+    if error.kind() != ErrorKind::UnknownArgument {
+        return;
+    }
+    error.remove(ContextKind::Suggested);
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    let flag = flag.unwrap_or_default();
+    if let Some(&(_, tip)) = CURL_FLAGS.iter().find(|(flags, _)| flags.contains(&&*flag)) {
+        error.remove(ContextKind::SuggestedArg);
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+}
 
 /// The `--format` that was asked for. Clap stops at the first error, which may come before it.
 pub(super) fn format(words: impl Iterator<Item = OsString>) -> Format {

@@ -71,6 +71,22 @@ fn headers_replace_or_remove_the_defaults() {
 }
 
 #[test]
+fn a_user_becomes_basic_authentication_unless_a_header_says_otherwise() {
+    // The example in RFC 7617.
+    let user = ["-u", "Aladdin:open sesame"];
+    for (more, expected) in [
+        (&[][..], "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ=="),
+        (&["-H", "Authorization: Bearer x"], "Bearer x"),
+    ] {
+        let request = request_sent(&[&user, more].concat());
+        let sent = request
+            .lines()
+            .filter_map(|line| line.strip_prefix("authorization: "));
+        assert_eq!(Vec::from_iter(sent), [expected]);
+    }
+}
+
+#[test]
 fn a_body_is_chunked_if_a_header_says_so() {
     for (body, chunks) in [("a=12345678", "a\r\na=12345678\r\n"), ("", "")] {
         let request = request_sent(&["-H", "Transfer-Encoding: chunked", "-d", body]);

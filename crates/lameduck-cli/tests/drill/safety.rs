@@ -89,6 +89,12 @@ fn bad_arguments_are_refused_before_anything_starts_and_no_secret_is_repeated() 
         (&["--url", "http://127.0.0.1/a b?hunter2"], "%20"),
         (&["--url", "http://me:hunter2@127.0.0.1/"], "credentials"),
         (&["-H", "Bearer hunter2"], "'Name: value'"),
+        (&["-u", "hunter2"], "must be USER:PASSWORD"),
+        (&["-k"], "--cacert FILE"),
+        (&["--insecure"], "--cacert FILE"),
+        (&["-b", "key=hunter2"], "-H 'Cookie: ...'"),
+        (&["-sS"], "leave it out"),
+        (&["-Z"], "unexpected argument '-Z'"),
         (&["-d", "@absent"], "cannot read absent"),
         (&["-d", "@/dev/zero"], "over the limit of 16 MiB"),
         (
@@ -107,6 +113,7 @@ fn bad_arguments_are_refused_before_anything_starts_and_no_secret_is_repeated() 
         let finished = drill.run();
         finished.exits(2).says(message);
         assert!(!finished.stderr.contains("hunter2"));
+        assert!(!finished.stderr.contains("as a value"));
         assert!(!drill.file("started").exists());
     }
 }
