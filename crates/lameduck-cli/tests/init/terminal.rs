@@ -50,8 +50,11 @@ fn ctrl_c_reaches_a_command_that_has_left_the_job() {
 }
 
 /// Drains after INT or QUIT until it is released. A TERM would show, at the latest when it exits.
-const DRAINER: &str = "(trap 'echo a heard TERM' TERM; \
-    trap 'echo a heard the key; gate; echo a drained; exit 7' INT QUIT; echo a ready; idle)";
+const DRAINER: &str = "trap 'echo a heard TERM' TERM; \
+    trap 'echo a heard the key; gate; echo a drained; exit 7' INT QUIT; echo a ready; idle";
+
+/// Runs a command and dies of any signal. A shell will not do: on INT it waits for its child.
+const WRAPPER: [&str; 2] = ["xargs", "--arg-file=/dev/null"];
 
 /// Types `key` at a wrapper around [`DRAINER`], and lets that drain once it is an orphan.
 fn drain_by_key(mut init: Init, key: &str) -> End {
@@ -73,19 +76,17 @@ fn drain_by_key(mut init: Init, key: &str) -> End {
 #[test]
 fn a_server_outlives_a_wrapper_that_a_key_kills_and_gives_the_status() {
     for key in [CTRL_C, CTRL_BACKSLASH] {
-        for script in [
-            format!("{DRAINER}; true"),
-            format!("({DRAINER}; true); true"),
-        ] {
-            drain_by_key(on_terminal(&[], &format!("ulimit -c 0; {script}")), key);
+        for depth in [1, 2] {
+            let before = [vec!["--", "prlimit", "--core=0"], WRAPPER.repeat(depth)];
+            drain_by_key(on_terminal(&before.concat(), DRAINER), key);
         }
     }
 }
 
 #[test]
 fn ctrl_c_reaches_the_server_of_a_wrapper_that_has_left_the_job() {
-    let script = "(trap 'exit 7' INT; echo a ready; idle); true";
-    let mut init = on_terminal(&["--", "setsid"], script);
+    let script = "trap 'exit 7' INT; echo a ready; idle";
+    let mut init = on_terminal(&[["--", "setsid"], WRAPPER].concat(), script);
     init.expect("a ready");
     init.type_in(CTRL_C);
     assert_eq!(init.end().status, 7);
@@ -94,7 +95,7 @@ fn ctrl_c_reaches_the_server_of_a_wrapper_that_has_left_the_job() {
 #[test]
 fn a_helper_that_ignores_ctrl_c_is_stopped_after_the_server() {
     let helper = "(trap 'echo b stopped; exit 9' TERM; echo b ready; idle)";
-    let mut init = on_terminal(&[], &format!("{helper} & {DRAINER}; true"));
+    let mut init = on_terminal(&WRAPPER, &format!("({helper} &); {DRAINER}"));
     init.expect("b ready");
     let lines = drain_by_key(init, CTRL_C).lines;
     assert!(lines.last().unwrap().contains("b stopped"), "{lines:#?}");
