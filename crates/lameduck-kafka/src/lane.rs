@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use lameduck::extend::Scope;
-use lameduck::{CancellationToken, Outcome, Phase};
+use lameduck::{CancellationToken, Outcome, Phase, State};
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::message::OwnedMessage;
 use rdkafka::{ClientContext, Message};
@@ -125,7 +125,9 @@ impl<C: ClientContext> Worker<C> {
         loop {
             // A handler that never waits would otherwise keep its thread for the whole backlog.
             tokio::task::coop::consume_budget().await;
-            if self.stop.is_cancelled() {
+            // The state changes a moment before the token is cancelled.
+            if self.stop.is_cancelled() || self.shared.app.state() >= State::Stopping(Phase::Drain)
+            {
                 return None;
             }
             let take = || self.queue.poll(Duration::ZERO);
