@@ -165,7 +165,9 @@ impl<L> Grpc<L> {
             ready(Ok::<_, Infallible>(service_fn(call)))
         });
         let http = match (extend::has_handshake(&self.http), self.tls) {
-            (false, tls) => (self.http).handshake(|socket| connect_info::handshake(socket, tls)),
+            (false, tls) => {
+                (self.http).handshake(move |socket| connect_info::handshake(socket, tls))
+            }
             (true, None) => self.http,
             (true, Some(_)) => {
                 let problem = "it has both `tls` and a handshake of its own; keep one";
