@@ -1,5 +1,5 @@
 // Command interop POSTs to the testbed with net/http until it is refused, and prints the id of each
-// request that was answered. Any other end of a request is a failure.
+// request that was answered. Any other end of a request that was sent is a failure.
 package main
 
 import (
@@ -38,6 +38,8 @@ func main() {
 				err := order(client, fmt.Sprintf("%s/work?ms=%d&id=%d", flag.Arg(0), id%20, id))
 				if errors.Is(err, syscall.ECONNREFUSED) {
 					return
+				} else if wasNeverSent(err) {
+					continue
 				} else if err != nil {
 					log.Fatal(err)
 				}
@@ -46,6 +48,13 @@ func main() {
 		}()
 	}
 	running.Wait()
+}
+
+// wasNeverSent tells whether net/http gave up moving a request to another connection, which it
+// tries only for one that it has not written. That happens when GOAWAY comes just after it has
+// chosen a connection. The error is not exported.
+func wasNeverSent(err error) bool {
+	return err != nil && strings.HasSuffix(err.Error(), "cannot rewind body after connection loss")
 }
 
 func order(client *http.Client, url string) error {
