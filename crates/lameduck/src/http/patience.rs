@@ -2,12 +2,15 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::server::Server;
+
+/// The least that tokio's timers can wait.
+const TICK: Duration = Duration::from_millis(1);
 
 /// What a connection is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +64,33 @@ pub(super) type Spell = (Activity, u64);
 pub(super) struct Patience {
     /// `None` once the drain has begun.
     drain: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
-    timer: Option<(Spell, Pin<Box<Sleep>>)>,
+    timer: Option<Timer>,
+}
+
+struct Timer {
+    spell: Spell,
+    sleep: Pin<Box<Sleep>>,
+    overtime: bool,
+}
+
+impl Timer {
+    fn new(spell: Spell, limit: Duration) -> Self {
+        Self {
+            spell,
+            sleep: Box::pin(sleep(limit)),
+            overtime: false,
+        }
+    }
+
+    /// tokio looks at sockets and then at the clock, so a thread that loses the CPU in between
+    /// fires a timer ahead of bytes that came in time. One more tick has it look again.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        ready!(self.sleep.as_mut().poll(cx));
+        if !std::mem::replace(&mut self.overtime, true) {
+            self.sleep.as_mut().reset(Instant::now() + TICK);
+        }
+        self.sleep.as_mut().poll(cx)
+    }
 }
 
 impl Patience {
@@ -89,15 +118,15 @@ impl Patience {
         server: &Server,
         spell: Spell,
     ) -> Poll<()> {
-        if self.timer.as_ref().is_none_or(|(timed, _)| *timed != spell) {
+        if self.timer.as_ref().is_none_or(|timer| timer.spell != spell) {
             let limit = match self.drain {
                 Some(_) => spell.0.timeout(server),
                 None => spell.0.allowance(server),
             };
-            self.timer = limit.map(|limit| (spell, Box::pin(sleep(limit))));
+            self.timer = limit.map(|limit| Timer::new(spell, limit));
         }
         match &mut self.timer {
-            Some((_, timer)) => timer.as_mut().poll(cx),
+            Some(timer) => timer.poll(cx),
             None => Poll::Pending,
         }
     }

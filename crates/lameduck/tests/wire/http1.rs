@@ -1,5 +1,7 @@
 //! HTTP/1 connections in a drain, in each state that one can be in.
 
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use lameduck::{Builder, Fate};
@@ -91,6 +93,34 @@ async fn new_and_idle_connections_get_one_more_request_from_any_byte_of_it() {
         service.stops_cleanly().await;
     })
     .await;
+}
+
+/// A starved process can find a timer due before it has heard that a socket is readable.
+#[tokio::test]
+async fn a_request_that_the_runtime_has_not_noticed_by_the_limit_is_answered() {
+    let service = Service::start(Over::Tcp, lenient()).await;
+    let request = b"GET / HTTP/1.1\r\nHost: test\r\n\r\n";
+    let mut waiting = [0, 10].map(|sent| {
+        let mut stream = TcpStream::connect(service.address.unwrap()).unwrap();
+        stream.write_all(&request[..sent]).unwrap();
+        (stream, &request[sent..])
+    });
+    // Connections are accepted in order, so those two have been.
+    drop(service.idle().await);
+    service.drain_until_refused().await;
+
+    // The timers fire in `advance`, and their tasks run only when this one next waits.
+    tokio::time::pause();
+    tokio::time::advance(NEVER + SOON).await;
+    tokio::time::resume();
+    for (stream, rest) in &mut waiting {
+        stream.write_all(rest).unwrap();
+    }
+
+    patiently(service.stops_cleanly()).await;
+    for (stream, _) in waiting {
+        assert!(io::read_to_string(stream).unwrap().ends_with("got 0"));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -258,7 +288,7 @@ async fn an_upload_that_was_answered_early_is_still_read_to_its_end() {
         service.drain().await;
         idle.closed().await.unwrap();
         upload.send_raw(rest).await.unwrap();
-        service.cues.wait_for("read Some(100000)").await;
+        service.cues.wait_for("read 100000").await;
         service.stops_cleanly().await;
     })
     .await;

@@ -80,8 +80,12 @@ async fn held(State(cues): State<Cues>) -> &'static str {
 /// Answers first, and reads the body afterwards.
 async fn late_reader(State(cues): State<Cues>, body: Body) -> StatusCode {
     tokio::spawn(async move {
-        let read = axum::body::to_bytes(body, usize::MAX).await;
-        cues.give(format!("read {:?}", read.map(|bytes| bytes.len()).ok()));
+        // On a kept connection, hyper never marks the end of a body that outlasts its response.
+        let (mut chunks, mut read) = (body.into_data_stream(), 0);
+        while let Some(Ok(chunk)) = chunks.next().await {
+            read += chunk.len();
+            cues.give(format!("read {read}"));
+        }
     });
     StatusCode::ACCEPTED
 }
