@@ -12,6 +12,8 @@
 mod environment;
 mod exit;
 #[cfg(unix)]
+mod handler;
+#[cfg(unix)]
 mod shell;
 mod signals;
 #[cfg(unix)]

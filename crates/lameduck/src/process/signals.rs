@@ -74,29 +74,20 @@ macro_rules! source {
 
 #[cfg(unix)]
 mod os {
-    use tokio::signal::unix::{self, SignalKind};
-
     use super::*;
+    use crate::process::handler;
 
     pub(super) fn listen(signal: Signal) -> io::Result<Vec<Source>> {
-        let kind = match signal {
-            Signal::Term => SignalKind::terminate(),
-            Signal::Int => SignalKind::interrupt(),
-            Signal::Hup => SignalKind::hangup(),
+        let number = match signal {
+            Signal::Term => libc::SIGTERM,
+            Signal::Int => libc::SIGINT,
+            Signal::Hup => libc::SIGHUP,
         };
-        Ok(vec![source!(unix::signal(kind)?)])
+        Ok(vec![source!(handler::listen(number)?)])
     }
 
-    // Every crate that wraps `sigaction` leaves it unsafe, even to read with.
-    #[allow(unsafe_code)]
     pub(super) fn hangup_is_ignored() -> bool {
-        // SAFETY: all zeroes is a valid `sigaction`. With a null new action the call changes
-        // nothing, and only writes the current one through a pointer that is valid for it.
-        unsafe {
-            let mut current: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut current) == 0
-                && current.sa_sigaction == libc::SIG_IGN
-        }
+        handler::is_ignored(libc::SIGHUP)
     }
 }
 

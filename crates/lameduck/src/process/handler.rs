@@ -1,0 +1,48 @@
+//! Installing a Unix signal's handler without losing the signal.
+
+// Every crate that wraps `sigaction` leaves it unsafe, even to read with.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
+
+use libc::{SIG_DFL, SIG_IGN, c_int, sighandler_t};
+use tokio::signal::unix::{self, SignalKind};
+
+/// A bit for each signal that [`note`] has seen.
+static NOTED: AtomicU32 = AtomicU32::new(0);
+
+extern "C" fn note(signal: c_int) {
+    NOTED.fetch_or(1 << signal, SeqCst);
+}
+
+/// tokio's handler goes in a moment before its listener does. A signal in between reaches only the
+/// handler that was there before, and if there was none, it neither stops nor kills the process.
+/// So one is put there first.
+pub(super) fn listen(signal: c_int) -> io::Result<unix::Signal> {
+    let unhandled = current(signal) == Some(SIG_DFL);
+    if unhandled {
+        // SAFETY: `note` has a handler's signature, and only touches a lock-free atomic.
+        unsafe { libc::signal(signal, note as extern "C" fn(c_int) as sighandler_t) };
+    }
+    let listener = unix::signal(SignalKind::from_raw(signal))?;
+    if unhandled && NOTED.load(SeqCst) & (1 << signal) != 0 {
+        signal_hook::low_level::raise(signal)?;
+    }
+    Ok(listener)
+}
+
+pub(super) fn is_ignored(signal: c_int) -> bool {
+    current(signal) == Some(SIG_IGN)
+}
+
+fn current(signal: c_int) -> Option<sighandler_t> {
+    // SAFETY: all zeroes is a valid `sigaction`. With a null new action the call changes nothing,
+    // and only writes the current one through a pointer that is valid for it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        let status = libc::sigaction(signal, std::ptr::null(), &mut action);
+        (status == 0).then_some(action.sa_sigaction)
+    }
+}
