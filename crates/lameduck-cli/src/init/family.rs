@@ -27,6 +27,8 @@ pub(super) struct Family {
     children: HashMap<Pid, Child>,
     /// The descendants that each signal from the terminal reached, the last time that it came.
     heard: HashMap<Signal, HashSet<Pid>>,
+    /// The descendants that had ended, unreaped, by the last forwarded signal. They outlive nothing.
+    zombies: HashSet<Pid>,
     /// The service's status, where it ended in some way of its own. The first failure stands.
     own_status: Option<u8>,
     /// The status of the last of the service to die of a forwarded signal.
@@ -61,6 +63,7 @@ impl Family {
             table,
             children: HashMap::from([(command, service)]),
             heard: HashMap::new(),
+            zombies: HashSet::new(),
             own_status: None,
             forwarded_status: None,
         }
@@ -80,6 +83,8 @@ impl Family {
 
     /// Passes a signal to the service.
     pub(super) fn forward(&mut self, signal: Signal) {
+        let zombies = (self.table.descendants().into_iter()).filter(|process| process.is_zombie);
+        self.zombies = zombies.map(|it| it.pid).collect();
         self.look();
         for (&pid, child) in &mut self.children {
             match child.role {
@@ -162,7 +167,7 @@ impl Family {
         self.look();
         for (pid, child) in &mut self.children {
             let is_heir = sent.is_some() || self.heard[&signal].contains(pid);
-            if child.role == Role::Newcomer && is_heir {
+            if child.role == Role::Newcomer && is_heir && !self.zombies.contains(pid) {
                 child.role = Role::Service;
             }
         }

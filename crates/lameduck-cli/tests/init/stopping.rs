@@ -55,6 +55,7 @@ in_both_places! {
     a_wrapper_may_catch_the_signal_and_exit_with_its_number
     a_wrapper_with_a_status_of_its_own_keeps_it
     a_helper_that_dies_of_the_signal_does_not_give_the_status
+    a_helper_that_ended_before_the_signal_does_not_give_the_status
     of_two_services_a_failure_gives_the_status
     a_daemon_is_stopped_and_awaited_but_does_not_give_the_status
     workers_are_left_to_a_parent_that_is_draining
@@ -103,7 +104,8 @@ fn a_command_with_no_handler_dies_of_term(place: Place) {
 
 fn other_signals_are_forwarded_and_stop_nothing(place: Place) {
     let traps = r#"for s in USR1 QUIT WINCH 40; do trap "echo heard $s" $s; done"#;
-    let script = format!("{traps}; kill -40 $PPID; server a 0");
+    let childless = "trap 'echo childless; exec sleep 30' USR2";
+    let script = format!("{traps}; {childless}; kill -40 $PPID; server a 0");
     let mut init = serving(place, &["--deadline", "1ms"], &script);
     init.expect("heard 40");
     for (signal, name) in [
@@ -115,6 +117,9 @@ fn other_signals_are_forwarded_and_stop_nothing(place: Place) {
         init.expect(&format!("heard {name}"));
     }
     init.expect_to_reach("a");
+    // Or one of the shell's brief sleeps could outlive it, and give the status.
+    init.signal(Signal::USR2);
+    init.expect("childless");
     init.signal(Signal::ALARM);
     assert_eq!(init.end().status, 142);
 }
@@ -144,6 +149,18 @@ fn a_wrapper_with_a_status_of_its_own_keeps_it(place: Place) {
 fn a_helper_that_dies_of_the_signal_does_not_give_the_status(place: Place) {
     let script = "sleep 30 & (server a 0); true";
     assert_eq!(drain(serving(place, &[], script)), 0);
+}
+
+fn a_helper_that_ended_before_the_signal_does_not_give_the_status(place: Place) {
+    let mut init = serving(place, &[], "(echo a ready; gate; exit 9) & exec sleep 30");
+    let command = children(init.pid())[0];
+    let helper = children(command)[0];
+    let is = |pid, field, start| status_field(pid, field).unwrap().starts_with(start);
+    eventually("nothing can reap it", || is(command, "Name", "sleep"));
+    init.release();
+    eventually("it is a zombie", || is(helper, "State", "Z"));
+    init.signal(Signal::TERM);
+    assert_eq!(init.end().status, 143);
 }
 
 fn of_two_services_a_failure_gives_the_status(place: Place) {
