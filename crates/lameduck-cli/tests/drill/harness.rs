@@ -136,9 +136,12 @@ impl Finished {
     }
 }
 
-pub(crate) fn server_command() -> [String; 5] {
+pub(crate) fn server_command() -> [String; 7] {
     let this = std::env::current_exe().unwrap();
     [
+        // The server unblocks it on its own thread, which then cannot get ahead of the handler.
+        "env",
+        "--block-signal=TERM",
         this.to_str().unwrap(),
         "server::serve",
         "--exact",

@@ -15,6 +15,7 @@ use bytes::Bytes;
 use h2::server::SendResponse;
 use http::HeaderMap;
 use lameduck_clients::Stream;
+use nix::sys::signal::SigSet;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use socket2::SockRef;
@@ -50,6 +51,7 @@ async fn serve() -> Result {
         raw.parse().map(SignalKind::from_raw)
     })?;
     let mut signals = signal(kind)?;
+    SigSet::empty().thread_set_mask()?;
     if fault("leaves-a-child") {
         Command::new("sleep").arg("60").process_group(0).spawn()?;
     }
