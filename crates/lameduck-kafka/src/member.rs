@@ -31,6 +31,8 @@ const BRISK_POLL: Duration = Duration::from_millis(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The whole group waits while a revoke retries its commit.
 const REVOKE_RETRY_LIMIT: Duration = Duration::from_secs(5);
+/// How long after subscribing a stop may wait for the first assignment.
+const FIRST_JOIN: Duration = Duration::from_secs(1);
 const SLOW_REVOKE: Duration = Duration::from_secs(10);
 
 /// Consumes until told to stop, then finishes, commits and leaves the group.
@@ -54,10 +56,12 @@ pub(crate) fn run<C: ClientContext>(
     while shared.app.state() == State::Starting && !shared.stop.is_cancelled() {
         poll(BRISK_POLL);
     }
+    let mut subscribed = None;
     if shared.app.state() == State::Running {
         let topics: Vec<_> = topics.iter().map(String::as_str).collect();
-        if let Err(error) = client.subscribe(&topics) {
-            shared.fail(error);
+        match client.subscribe(&topics) {
+            Ok(()) => subscribed = Some(Instant::now()),
+            Err(error) => shared.fail(error),
         }
     }
 
@@ -87,6 +91,15 @@ pub(crate) fn run<C: ClientContext>(
     }
 
     let _busy = member().scope.busy(format!("{}: leave group", shared.name));
+    // librdkafka cannot leave before it has heard its member id, and the broker would then hold the
+    // group's next rebalance for a whole session timeout.
+    while !member().has_joined && subscribed.is_some_and(|at| at.elapsed() < FIRST_JOIN) {
+        poll(BRISK_POLL);
+    }
+    // Closing alone sends no goodbye for a cooperative member that holds no partition.
+    if client.assignment().is_ok_and(|held| held.count() == 0) {
+        client.unsubscribe();
+    }
     // `close_queue` would save up to 100 ms, but the drop would then log an error at every stop.
     drop(client);
 }
@@ -115,6 +128,7 @@ pub(crate) struct Member<C: ClientContext> {
     scope: Scope,
     spawn_lane: SpawnLane<C>,
     partitions: BTreeMap<Key, Partition>,
+    has_joined: bool,
 }
 
 impl<C: ClientContext> Member<C> {
@@ -131,11 +145,13 @@ impl<C: ClientContext> Member<C> {
                 Lane::spawn(&shared, name(key), queue, handler.clone())
             }),
             partitions: BTreeMap::new(),
+            has_joined: false,
         }
     }
 
     /// Starts a lane for each partition that is about to be assigned.
     pub(crate) fn take(&mut self, client: &Arc<Client<C>>, assigned: &TopicPartitionList) {
+        self.has_joined = true;
         for key in keys(assigned) {
             // A queue stays split off when dropped, so one with no lane is simply never read.
             let queue = client.split_partition_queue(&key.0, key.1);

@@ -121,6 +121,35 @@ async fn an_eager_rebalance_whose_commit_is_refused_skips_nothing() {
     let _ = tokio::join!(stop(first), stop(newcomer));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_that_stops_as_it_joins_holds_nobody_up() {
+    let topic = Assignment::Cooperative.on_kafka().await;
+    topic.fill(1).await;
+    let by_stayer = Log::default();
+    let stayer = topic.record_in(&by_stayer);
+    by_stayer.reaches(6).await;
+
+    for round in 0..12 {
+        let brief = topic.record_in(&Log::default());
+        brief.ready().await;
+        // No event marks the first request to join, so the stops sweep the time in which it goes.
+        sleep(Duration::from_millis(4 * round)).await;
+        stop_cleanly(brief).await;
+
+        let by_next = Log::default();
+        let next = topic.record_in(&by_next);
+        soon(async {
+            while by_next.entries().is_empty() {
+                topic.fill(1).await;
+            }
+        })
+        .await;
+        stop_cleanly(next).await;
+    }
+    stop_cleanly(stayer).await;
+}
+
 /// Two members share the partitions. One stops while its handlers run, and the other goes on.
 async fn leaver_in_mid_handler(topic: Topic) {
     let (all, held, by_stayer) = (Log::default(), Log::default(), Log::default());
