@@ -83,9 +83,8 @@ impl Family {
 
     /// Passes a signal to the service.
     pub(super) fn forward(&mut self, signal: Signal) {
-        let zombies = (self.table.descendants().into_iter()).filter(|process| process.is_zombie);
+        let zombies = self.look().into_iter().filter(|process| process.is_zombie);
         self.zombies = zombies.map(|it| it.pid).collect();
-        self.look();
         for (&pid, child) in &mut self.children {
             match child.role {
                 Role::Service => child.send(signal, pid),
@@ -111,7 +110,8 @@ impl Family {
     /// Tells each child that has not had `signal` to stop. The reader of a pipeline is left until
     /// its writer has gone, who would otherwise die of SIGPIPE in mid-drain.
     pub(super) fn stop_orphans(&mut self, signal: Signal) {
-        let processes = self.look();
+        let mut processes = self.look();
+        processes.retain(|process| process.is_child);
         let pipes: Vec<_> = processes.iter().map(Process::pipes).collect();
         for (process, &own) in processes.iter().zip(&pipes) {
             let child = self.children.entry(process.pid).or_default();
@@ -183,11 +183,10 @@ impl Family {
         }
     }
 
-    /// Returns init's children, having listed any that are new.
+    /// Returns init's descendants, having listed any children that are new.
     fn look(&mut self) -> Vec<Process> {
-        let mut processes = self.table.descendants();
-        processes.retain(|process| process.is_child);
-        for process in &processes {
+        let processes = self.table.descendants();
+        for process in processes.iter().filter(|process| process.is_child) {
             self.children.entry(process.pid).or_default();
         }
         processes
