@@ -39,8 +39,17 @@ pub(super) struct Family {
 struct Child {
     role: Role,
     sent: HashSet<Signal>,
-    /// When it was last seen reading another's output.
-    fed: Option<Instant>,
+    feed: Feed,
+}
+
+/// Whether a child reads another's output.
+#[derive(Clone, Copy, Debug, Default)]
+enum Feed {
+    #[default]
+    Never,
+    Open,
+    /// When init first saw that the writer had gone.
+    Ended(Instant),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,20 +119,23 @@ impl Family {
     /// Tells each child that has not had `signal` to stop. The reader of a pipeline is left until
     /// its writer has gone, who would otherwise die of SIGPIPE in mid-drain.
     pub(super) fn stop_orphans(&mut self, signal: Signal) {
-        let mut processes = self.look();
-        processes.retain(|process| process.is_child);
-        let pipes: Vec<_> = processes.iter().map(Process::pipes).collect();
-        for (process, &own) in processes.iter().zip(&pipes) {
+        let descendants = self.look();
+        let children = descendants.iter().filter(|process| process.is_child());
+        let pipes: Vec<_> = children.clone().map(|it| it.pipes(&descendants)).collect();
+        for (process, own) in children.zip(&pipes) {
             let child = self.children.entry(process.pid).or_default();
             if child.sent.contains(&signal) {
                 continue;
             }
-            if pipes.iter().any(|other| other.lead_to(own)) {
-                child.fed = Some(Instant::now());
-            } else if child.fed.is_none_or(|at| at.elapsed() >= READER_ALLOWANCE) {
-                child.send(signal, process.pid);
-                // One that has been suspended could not act on it.
-                let _ = Signal::CONT.send(process.pid);
+            match child.feed {
+                _ if pipes.iter().any(|other| other.lead_to(own)) => child.feed = Feed::Open,
+                Feed::Open => child.feed = Feed::Ended(Instant::now()),
+                Feed::Ended(at) if at.elapsed() < READER_ALLOWANCE => {}
+                Feed::Ended(_) | Feed::Never => {
+                    child.send(signal, process.pid);
+                    // One that has been suspended could not act on it.
+                    let _ = Signal::CONT.send(process.pid);
+                }
             }
         }
     }
@@ -186,7 +198,7 @@ impl Family {
     /// Returns init's descendants, having listed any children that are new.
     fn look(&mut self) -> Vec<Process> {
         let processes = self.table.descendants();
-        for process in processes.iter().filter(|process| process.is_child) {
+        for process in processes.iter().filter(|process| process.is_child()) {
             self.children.entry(process.pid).or_default();
         }
         processes

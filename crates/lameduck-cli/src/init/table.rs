@@ -20,18 +20,19 @@ pub(super) struct Table {
 #[derive(Debug)]
 pub(super) struct Process {
     pub(super) pid: Pid,
-    pub(super) is_child: bool,
     pub(super) is_zombie: bool,
     name: String,
     entry: i32,
+    /// The entry of the child of init that it descends from, or is.
+    branch: i32,
     ignored: u128,
 }
 
-/// The inodes of those of a process's standard streams that are pipes.
-#[derive(Clone, Copy, Debug)]
+/// The inodes of the pipe that a child of init reads, and of those that its branch writes to.
+#[derive(Debug)]
 pub(super) struct Pipes {
     input: Option<u64>,
-    outputs: [Option<u64>; 2],
+    outputs: Vec<u64>,
 }
 
 /// What is needed of proc_pid_status(5).
@@ -56,7 +57,8 @@ impl Table {
         })
     }
 
-    /// Init's descendants, each before its own.
+    /// Init's descendants, each before its own. It is no snapshot: of two processes that were
+    /// orphaned together, one may still show under their dead parent.
     pub(super) fn descendants(&self) -> Vec<Process> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let mut others: Vec<_> = entries
@@ -64,17 +66,18 @@ impl Table {
             .filter_map(Status::read)
             .collect();
         let mut found = Vec::new();
-        let mut parents = vec![self.own_entry];
-        while let Some(parent) = parents.pop() {
+        let mut parents = vec![(self.own_entry, None)];
+        while let Some((parent, branch)) = parents.pop() {
             for child in others.extract_if(.., |other| other.parent_entry == parent) {
-                parents.push(child.entry);
+                let branch = branch.unwrap_or(child.entry);
+                parents.push((child.entry, Some(branch)));
                 let pid = child.pids.get(self.depth).copied().and_then(Pid::from_raw);
                 found.extend(pid.map(|pid| Process {
                     pid,
-                    is_child: parent == self.own_entry,
                     is_zombie: child.is_zombie,
                     name: child.name,
                     entry: child.entry,
+                    branch,
                     ignored: child.ignored,
                 }));
             }
@@ -84,28 +87,35 @@ impl Table {
 }
 
 impl Process {
+    pub(super) fn is_child(&self) -> bool {
+        self.entry == self.branch
+    }
+
     pub(super) fn ignores(&self, signal: Signal) -> bool {
         self.ignored & (1 << (signal.0 - 1)) != 0
     }
 
-    pub(super) fn pipes(&self) -> Pipes {
-        let [input, output, error] = [0, 1, 2].map(|fd| {
-            let file = fs::read_link(format!("/proc/{}/fd/{fd}", self.entry)).ok()?;
-            let inode = file.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?;
-            inode.parse().ok()
-        });
+    pub(super) fn pipes(&self, descendants: &[Self]) -> Pipes {
+        let branch = descendants.iter().filter(|it| it.branch == self.branch);
+        let outputs = branch.flat_map(|it| [it.pipe(1), it.pipe(2)]);
         Pipes {
-            input,
-            outputs: [output, error],
+            input: self.pipe(0),
+            outputs: outputs.flatten().collect(),
         }
+    }
+
+    fn pipe(&self, fd: u8) -> Option<u64> {
+        let file = fs::read_link(format!("/proc/{}/fd/{fd}", self.entry)).ok()?;
+        let inode = file.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?;
+        inode.parse().ok()
     }
 }
 
 impl Pipes {
-    /// Whether this comes before `other` in a pipeline, as in `server | tee`. Of two processes
-    /// that feed each other, neither does.
-    pub(super) fn lead_to(self, other: Self) -> bool {
-        let feeds = |from: Self, to: Self| to.input.is_some() && from.outputs.contains(&to.input);
+    /// Whether this comes before `other` in a pipeline, as in `server | tee`. Of two branches that
+    /// feed each other, neither does, nor does one that feeds itself.
+    pub(super) fn lead_to(&self, other: &Self) -> bool {
+        let feeds = |from: &Self, to: &Self| to.input.is_some_and(|it| from.outputs.contains(&it));
         feeds(self, other) && !feeds(other, self)
     }
 }

@@ -61,7 +61,9 @@ in_both_places! {
     workers_are_left_to_a_parent_that_is_draining
     an_orphan_that_comes_unannounced_is_stopped_too
     the_reader_of_a_pipeline_lasts_as_long_as_its_writer
+    a_reader_that_is_orphaned_before_its_writer_lasts_as_long
     the_reader_of_a_pipeline_is_stopped_if_it_stays
+    an_orphan_that_reads_its_own_worker_is_stopped
     a_suspended_server_is_woken_to_stop
     a_reload_that_kills_the_wrapper_reaches_the_server
     what_a_finished_command_leaves_is_stopped_and_awaited
@@ -214,8 +216,32 @@ fn the_reader_of_a_pipeline_lasts_as_long_as_its_writer(place: Place) {
     assert_eq!(drain(serving(place, &[], "server a 7 | cat")), 7);
 }
 
+/// Any pipeline can look like this for a moment, if its shell dies while init reads `/proc`.
+fn a_reader_that_is_orphaned_before_its_writer_lasts_as_long(place: Place) {
+    let trap = "trap 'echo wrapper heard TERM; gate; exit 143' TERM";
+    let pipeline = "server a 7 | (exec 4<&0; cat <&4 &)";
+    let mut init = serving(place, &[], &format!("{trap}; {pipeline} & idle"));
+    eventually("cat is an orphan", || children(init.pid()).len() == 2);
+    init.signal(Signal::TERM);
+    init.expect("wrapper heard TERM");
+    // Several of init's searches for orphans, each a chance to do wrong.
+    sleep(Duration::from_millis(350));
+    init.release();
+    init.expect("a heard TERM");
+    init.release();
+    init.expect("a drained");
+    assert_eq!(init.end().status, 7);
+}
+
 fn the_reader_of_a_pipeline_is_stopped_if_it_stays(place: Place) {
     assert_eq!(drain(serving(place, &[], "sleep 30 | server a 7")), 7);
+}
+
+fn an_orphan_that_reads_its_own_worker_is_stopped(place: Place) {
+    let reader = "trap 'exit 7' TERM; exec < <(exec sleep 30); echo a ready; read -r _";
+    let init = serving(place, &[], &format!("bash -c \"{reader}\"; true"));
+    init.signal(Signal::TERM);
+    assert_eq!(init.end().status, 7);
 }
 
 fn a_suspended_server_is_woken_to_stop(place: Place) {
