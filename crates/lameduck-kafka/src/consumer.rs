@@ -11,12 +11,14 @@ use std::time::Duration;
 use lameduck::extend::Scope;
 use lameduck::{App, Outcome, Phase};
 use rdkafka::client::DefaultClientContext;
+use rdkafka::config::NativeClientConfig;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::OwnedMessage;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Offset};
 
 use crate::context::Context;
-use crate::member::{self, Member};
+use crate::driver::{self, Plan};
+use crate::member::Member;
 use crate::shared::Shared;
 
 /// librdkafka would count a message as done when it hands it over.
@@ -129,11 +131,20 @@ impl<C: ClientContext + 'static> Consumer<C> {
         Fut: Future<Output: Outcome> + Send + 'static,
     {
         let (name, location) = (name.into(), Location::caller());
-        let commit_interval = self.check()?;
+        self.check()?;
+        let settings = self.config.create_native_config()?;
+        let instance = self.config.get("group.instance.id");
+        let is_static = instance.is_some_and(|id| !id.is_empty());
+        let plan = Plan {
+            topics: self.topics,
+            commit_interval: commit_interval(&settings)?,
+            is_dynamic_classic: settings.get("group.protocol")? == "classic" && !is_static,
+        };
+        let reset = reset(&settings)?;
         let scope = Scope::new(app, Phase::Drain, location)
             .ok_or_else(|| refusal("the service has already drained"))?;
         let shared = Arc::new(Shared::new(app, name.clone()));
-        let member = Member::new(shared, scope, handler);
+        let member = Member::new(shared, scope, reset, handler);
         let client = Context::new(self.context, member).into_client(&self.config)?;
 
         // Commits and the client's drop block for minutes when the broker is gone, so they get a
@@ -143,7 +154,7 @@ impl<C: ClientContext + 'static> Consumer<C> {
             .name("lameduck-kafka".into())
             .spawn(move || {
                 let _running = running;
-                member::run(client, &self.topics, commit_interval);
+                driver::run(client, &plan);
             })
             .map_err(|error| refusal(format!("cannot start its thread: {error}")))?;
 
@@ -155,8 +166,7 @@ impl<C: ClientContext + 'static> Consumer<C> {
         Ok(())
     }
 
-    /// Returns the time between commits, if there are to be any before a partition is given up.
-    fn check(&self) -> KafkaResult<Option<Duration>> {
+    fn check(&self) -> KafkaResult<()> {
         if self.config.get("group.id").is_none_or(str::is_empty) {
             return Err(refusal("a consumer needs the setting group.id"));
         }
@@ -167,12 +177,22 @@ impl<C: ClientContext + 'static> Consumer<C> {
         if let Some(topic) = self.topics.iter().find(is_unusable) {
             return Err(refusal(format!("{topic:?} cannot be a topic's name")));
         }
-        let native = self.config.create_native_config()?;
-        let millis = native.get("auto.commit.interval.ms")?.parse();
-        let millis =
-            millis.map_err(|error| refusal(format!("auto.commit.interval.ms: {error}")))?;
-        Ok((millis > 0).then(|| Duration::from_millis(millis)))
+        Ok(())
     }
+}
+
+fn commit_interval(settings: &NativeClientConfig) -> KafkaResult<Option<Duration>> {
+    let millis = settings.get("auto.commit.interval.ms")?.parse();
+    let millis = millis.map_err(|error| refusal(format!("auto.commit.interval.ms: {error}")))?;
+    Ok((millis > 0).then(|| Duration::from_millis(millis)))
+}
+
+fn reset(settings: &NativeClientConfig) -> KafkaResult<Option<Offset>> {
+    Ok(match settings.get("auto.offset.reset")?.as_str() {
+        "smallest" | "earliest" | "beginning" => Some(Offset::Beginning),
+        "largest" | "latest" | "end" => Some(Offset::End),
+        _ => None,
+    })
 }
 
 fn refusal(reason: impl Into<String>) -> KafkaError {

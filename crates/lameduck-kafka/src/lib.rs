@@ -2,6 +2,8 @@
 
 mod consumer;
 mod context;
+mod driver;
+mod first_offset;
 mod lane;
 mod member;
 mod producer;

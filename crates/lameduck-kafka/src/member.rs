@@ -1,108 +1,36 @@
-//! The consumer's thread: group membership and commits.
+//! The partitions that a consumer holds, and their commits.
 //!
 //! 1. Each assigned partition has one [`Lane`], and its queue is split off before fetching begins,
 //!    so no message comes through the client's main queue.
-//! 2. Only this thread commits, and only what a lane has finished.
+//! 2. Only the consumer's thread commits, and only what a lane has finished.
 //! 3. A partition is given up after its lane has ended and its offset is committed. The revoke
 //!    callback blocks until then, and the group waits for the callback.
-//! 4. Lanes hold the client alive, and all have ended before this thread drops it.
+//! 4. Lanes hold the client alive, and all have ended before that thread drops it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use lameduck::Outcome;
 use lameduck::extend::Scope;
-use lameduck::{Outcome, State};
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
-use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use crate::context::{Client, Context};
+use crate::first_offset;
 use crate::lane::Lane;
-use crate::shared::{Polled, Shared};
+use crate::shared::Shared;
 
-/// rdkafka cannot interrupt a poll, so this is how late the thread may notice a change of state.
-const IDLE_POLL: Duration = Duration::from_millis(50);
-/// The same, while something waits for the thread.
-const BRISK_POLL: Duration = Duration::from_millis(5);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// How often the thread looks, while something waits for it.
+pub(crate) const BRISK_POLL: Duration = Duration::from_millis(5);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The whole group waits while a revoke retries its commit.
 const REVOKE_RETRY_LIMIT: Duration = Duration::from_secs(5);
-/// How long after subscribing a stop may wait for the first assignment.
-const FIRST_JOIN: Duration = Duration::from_secs(1);
 const SLOW_REVOKE: Duration = Duration::from_secs(10);
-
-/// Consumes until told to stop, then finishes, commits and leaves the group.
-pub(crate) fn run<C: ClientContext>(
-    client: Arc<Client<C>>,
-    topics: &[String],
-    commit_interval: Option<Duration>,
-) {
-    let member = || client.context().member();
-    let shared = Arc::clone(&member().shared);
-    let poll = |timeout| {
-        if let Polled::Message(it) = shared.poll("its topics", || client.poll(timeout)) {
-            // Going on would commit past it.
-            let (topic, partition) = (it.topic(), it.partition());
-            shared.fail(format!(
-                "a message bypassed the queue of {topic}[{partition}]"
-            ));
-        }
-    };
-
-    while shared.app.state() == State::Starting && !shared.stop.is_cancelled() {
-        poll(BRISK_POLL);
-    }
-    let mut subscribed = None;
-    if shared.app.state() == State::Running {
-        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
-        match client.subscribe(&topics) {
-            Ok(()) => subscribed = Some(Instant::now()),
-            Err(error) => shared.fail(error),
-        }
-    }
-
-    let mut last_commit = Instant::now();
-    while !shared.stop.is_cancelled() {
-        poll(IDLE_POLL);
-        if commit_interval.is_some_and(|interval| last_commit.elapsed() >= interval) {
-            if let Err(error) = member().commit(&client) {
-                tracing::info!(consumer = &*shared.name, %error, "will commit later");
-            }
-            last_commit = Instant::now();
-        }
-    }
-
-    // Commit as handlers finish, so that a stuck one costs the others nothing. Keep polling,
-    // because a commit that a rebalance refused succeeds once the rebalance has been served.
-    loop {
-        let ended = member().partitions.values().all(|it| it.lane.has_ended());
-        let committed = member().commit(&client);
-        match committed {
-            Ok(()) if !ended => poll(BRISK_POLL),
-            Err(error) if !ended || (may_pass(&error) && shared.app.state() != State::Stopped) => {
-                poll(RETRY_PAUSE);
-            }
-            _ => break member().forget(|_| true, committed),
-        }
-    }
-
-    let _busy = member().scope.busy(format!("{}: leave group", shared.name));
-    // librdkafka cannot leave before it has heard its member id, and the broker would then hold the
-    // group's next rebalance for a whole session timeout.
-    while !member().has_joined && subscribed.is_some_and(|at| at.elapsed() < FIRST_JOIN) {
-        poll(BRISK_POLL);
-    }
-    // Closing alone sends no goodbye for a cooperative member that holds no partition.
-    if client.assignment().is_ok_and(|held| held.count() == 0) {
-        client.unsubscribe();
-    }
-    // `close_queue` would save up to 100 ms, but the drop would then log an error at every stop.
-    drop(client);
-}
 
 /// A topic and a partition.
 type Key = (String, i32);
@@ -123,16 +51,22 @@ type SpawnLane<C> = Box<dyn Fn(&Key, PartitionQueue<Context<C>>) -> Option<Lane>
 
 /// The partitions that this consumer holds.
 pub(crate) struct Member<C: ClientContext> {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// Holds `Drain` open until the client is gone.
-    scope: Scope,
+    pub(crate) scope: Scope,
+    /// Where a partition with no commit begins, unless that is an error.
+    reset: Option<Offset>,
     spawn_lane: SpawnLane<C>,
     partitions: BTreeMap<Key, Partition>,
-    has_joined: bool,
 }
 
 impl<C: ClientContext> Member<C> {
-    pub(crate) fn new<F, Fut>(shared: Arc<Shared>, scope: Scope, handler: F) -> Self
+    pub(crate) fn new<F, Fut>(
+        shared: Arc<Shared>,
+        scope: Scope,
+        reset: Option<Offset>,
+        handler: F,
+    ) -> Self
     where
         C: 'static,
         F: FnOnce(OwnedMessage) -> Fut + Clone + Send + 'static,
@@ -141,17 +75,19 @@ impl<C: ClientContext> Member<C> {
         Self {
             shared: Arc::clone(&shared),
             scope,
+            reset,
             spawn_lane: Box::new(move |key, queue| {
                 Lane::spawn(&shared, name(key), queue, handler.clone())
             }),
             partitions: BTreeMap::new(),
-            has_joined: false,
         }
     }
 
     /// Starts a lane for each partition that is about to be assigned.
     pub(crate) fn take(&mut self, client: &Arc<Client<C>>, assigned: &TopicPartitionList) {
-        self.has_joined = true;
+        if let Some(reset) = self.reset {
+            first_offset::fill_in(client, assigned, reset, &self.shared);
+        }
         for key in keys(assigned) {
             // A queue stays split off when dropped, so one with no lane is simply never read.
             let queue = client.split_partition_queue(&key.0, key.1);
@@ -205,12 +141,16 @@ impl<C: ClientContext> Member<C> {
         }
     }
 
+    pub(crate) fn lanes_have_ended(&self) -> bool {
+        self.partitions.values().all(|it| it.lane.has_ended())
+    }
+
     fn is_running(&self, key: &Key) -> bool {
         !self.partitions[key].lane.has_ended()
     }
 
     /// Commits whatever has been handled since the last commit, and waits for the broker.
-    fn commit(&mut self, client: &Client<C>) -> KafkaResult<()> {
+    pub(crate) fn commit(&mut self, client: &Client<C>) -> KafkaResult<()> {
         let due = self.uncommitted(|_| true);
         // librdkafka reports success unless every partition of a request fails, and a topic can
         // fail alone, by being deleted or forbidden. So each topic has its own request.
@@ -246,7 +186,7 @@ impl<C: ClientContext> Member<C> {
     }
 
     /// Drops partitions whose lanes have ended, and tells of any work that will be done again.
-    fn forget(&mut self, which: impl Fn(&Key) -> bool, last_commit: KafkaResult<()>) {
+    pub(crate) fn forget(&mut self, which: impl Fn(&Key) -> bool, last_commit: KafkaResult<()>) {
         let lost = self.uncommitted(&which);
         self.partitions.retain(|key, _| !which(key));
         if let Err(error) = last_commit
@@ -278,7 +218,7 @@ fn describe(offsets: &[(Key, i64)]) -> String {
 }
 
 /// Whether a commit that failed so may succeed if it is sent again.
-fn may_pass(error: &KafkaError) -> bool {
+pub(crate) fn may_pass(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
 
     matches!(

@@ -10,6 +10,7 @@ use lameduck::{Builder, CancellationToken, Handle, Outcome, Report};
 use lameduck_kafka::Consumer;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
+use rdkafka::groups::GroupInfo;
 use rdkafka::message::OwnedMessage;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{DefaultProducerContext, FutureProducer, FutureRecord};
@@ -56,7 +57,11 @@ pub(crate) struct Topic {
 
 impl Topic {
     pub(crate) fn on_mock(partitions: i32) -> Self {
-        let mock = MockCluster::new(1).unwrap();
+        Self::on_mock_of(1, partitions)
+    }
+
+    pub(crate) fn on_mock_of(brokers: i32, partitions: i32) -> Self {
+        let mock = MockCluster::new(brokers).unwrap();
         mock.create_topic("t", partitions, 1).unwrap();
         let mut topic = Self::new("t".into(), partitions, &mock.bootstrap_servers());
         // The mock makes a classic group wait 3 s for its first assignment.
@@ -192,6 +197,20 @@ impl Topic {
             _ => None,
         };
         offsets.iter().map(|it| number(it.offset())).collect()
+    }
+
+    /// Waits until the broker describes the classic group so.
+    #[track_caller]
+    pub(crate) fn group_becomes(&self, state: &str, members: usize) -> impl Future<Output = ()> {
+        let onlooker = self.onlooker();
+        let is_so = move |it: &GroupInfo| it.state() == state && it.members().len() == members;
+        let describe = move || onlooker.fetch_group_list(Some(&self.name), PATIENCE);
+        soon(async move {
+            // A broker that has just started cannot describe any group.
+            while !describe().is_ok_and(|list| list.groups().iter().any(is_so)) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        })
     }
 
     pub(crate) fn length(&self, partition: i32) -> i64 {

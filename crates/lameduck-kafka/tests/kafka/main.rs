@@ -4,5 +4,7 @@
 mod consumer;
 mod failures;
 mod harness;
+mod leaving;
 mod producer;
 mod rebalance;
+mod slow_link;

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use lameduck::{Builder, CancellationToken, Handle, Phase};
 use rdkafka::Message;
+use rdkafka::mocking::MockCoordinator;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tokio::time::sleep;
 
 use crate::harness::{Log, Topic, soon, stop, stop_cleanly};
@@ -16,14 +18,14 @@ use crate::harness::{Log, Topic, soon, stop, stop_cleanly};
 const PARTITIONS: i32 = 6;
 
 #[derive(Clone, Copy)]
-enum Assignment {
+pub(crate) enum Assignment {
     Eager,
     Cooperative,
     ConsumerProtocol,
 }
 
 impl Assignment {
-    async fn on_kafka(self) -> Topic {
+    pub(crate) async fn on_kafka(self) -> Topic {
         self.apply(Topic::on_kafka(PARTITIONS).await)
     }
 
@@ -122,32 +124,31 @@ async fn an_eager_rebalance_whose_commit_is_refused_skips_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Kafka: scripts/with-services"]
-async fn a_member_that_stops_as_it_joins_holds_nobody_up() {
-    let topic = Assignment::Cooperative.on_kafka().await;
-    topic.fill(1).await;
-    let by_stayer = Log::default();
-    let stayer = topic.record_in(&by_stayer);
-    by_stayer.reaches(6).await;
-
-    for round in 0..12 {
-        let brief = topic.record_in(&Log::default());
-        brief.ready().await;
-        // No event marks the first request to join, so the stops sweep the time in which it goes.
-        sleep(Duration::from_millis(4 * round)).await;
-        stop_cleanly(brief).await;
-
-        let by_next = Log::default();
-        let next = topic.record_in(&by_next);
-        soon(async {
-            while by_next.entries().is_empty() {
-                topic.fill(1).await;
-            }
-        })
-        .await;
-        stop_cleanly(next).await;
+async fn a_rebalance_during_the_search_for_a_first_offset_repeats_nothing() {
+    let mut topic = Assignment::Eager.apply(Topic::on_mock_of(2, 1));
+    // The mock takes a second less than this to give the partition back.
+    topic.config.set("session.timeout.ms", "4000");
+    let mock = topic.mock();
+    let group = MockCoordinator::Group(topic.name.clone());
+    mock.coordinator(group, 1).unwrap();
+    mock.partition_leader(&topic.name, 0, Some(2)).unwrap();
+    topic.fill(10).await;
+    // The third heartbeat revokes the partition while its leader has yet to say where it begins.
+    for (broker, millis) in [(1, 50), (2, 400)] {
+        let delay = Duration::from_millis(millis);
+        mock.broker_round_trip_time(broker, delay).unwrap();
     }
-    stop_cleanly(stayer).await;
+    let mut answers = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR; 3];
+    answers[2] = RDKafkaRespErr::RD_KAFKA_RESP_ERR_REBALANCE_IN_PROGRESS;
+    mock.request_errors(RDKafkaApiKey::Heartbeat, &answers);
+
+    let all = Log::default();
+    let service = topic.record_in(&all);
+    all.reaches(10).await;
+    topic.fill(1).await;
+    all.reaches(11).await;
+    stop_cleanly(service).await;
+    all.assert_exactly(&topic, 11);
 }
 
 /// Two members share the partitions. One stops while its handlers run, and the other goes on.
@@ -261,7 +262,10 @@ async fn rolling_restarts(mut topic: Topic) {
     assert!(all.entries().len() < 6 * LENGTH, "the work ran out early");
 
     hurry.cancel();
-    all.reaches(6 * LENGTH).await;
+    // In stages, so that only a stall runs out of patience, and not a slow machine.
+    for count in (0..=6 * LENGTH).step_by(LENGTH / 10) {
+        all.reaches(count).await;
+    }
     for (service, _) in members {
         stop_cleanly(service).await;
     }

@@ -1,0 +1,137 @@
+//! Stops at which librdkafka, left to itself, would not say goodbye. The broker would then hold
+//! the group up for a session timeout, which is longer than these tests wait.
+
+use std::time::Duration;
+
+use lameduck::{App, Builder, CancellationToken, Handle, Phase};
+use lameduck_kafka::Consumer;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use tokio::time::sleep;
+
+use crate::harness::{Log, Topic, soon, stop_cleanly};
+use crate::rebalance::Assignment;
+use crate::slow_link::slow_link;
+
+/// Shuts down when librdkafka's log tells of the first request to join.
+struct StopOnJoin(App);
+
+impl ClientContext for StopOnJoin {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+        if message.contains("Joining group") {
+            self.0.shutdown("joining");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_that_stops_as_it_joins_holds_nobody_up() {
+    let topic = Assignment::Eager.on_kafka().await;
+    let stayer = topic.record_in(&Log::default());
+    topic.group_becomes("Stable", 1).await;
+    let mut config = topic.config.clone();
+    let broker = config.get("bootstrap.servers").unwrap().parse().unwrap();
+    config.set("bootstrap.servers", slow_link(broker).to_string());
+    config.set("debug", "cgrp");
+    config.set_log_level(RDKafkaLogLevel::Debug);
+
+    let consumer = Consumer::new(&config, [&topic.name]);
+    let brief = Builder::new().start(async move |app| {
+        let consumer = consumer.with_context(StopOnJoin(app.clone()));
+        Ok(consumer.start(&app, "brief", async |_| {})?)
+    });
+    let report = soon(brief.stopped()).await;
+    assert!(report.is_clean(), "{report}");
+
+    let next = topic.record_in(&Log::default());
+    topic.group_becomes("Stable", 2).await;
+    stop_cleanly(next).await;
+    stop_cleanly(stayer).await;
+}
+
+/// A cooperative group whose first member holds every partition until `release`, and whose second
+/// therefore has none.
+async fn with_an_empty_handed_member(release: &CancellationToken) -> (Topic, Handle, Handle) {
+    let topic = Assignment::Cooperative.on_kafka().await;
+    topic.fill(1).await;
+    let held = Log::default();
+    let holder = topic.hold_at(0, (&held, &Log::default()), release);
+    held.reaches(6).await;
+    let empty_handed = topic.record_in(&Log::default());
+    topic.group_becomes("Stable", 2).await;
+    (topic, holder, empty_handed)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_with_no_partition_holds_nobody_up() {
+    let release = CancellationToken::new();
+    let (topic, holder, empty_handed) = with_an_empty_handed_member(&release).await;
+    stop_cleanly(empty_handed).await;
+    release.cancel();
+    topic.group_becomes("Stable", 1).await;
+    stop_cleanly(holder).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_with_no_partition_that_stops_in_a_rebalance_holds_nobody_up() {
+    let release = CancellationToken::new();
+    let (topic, holder, empty_handed) = with_an_empty_handed_member(&release).await;
+    let third = topic.record_in(&Log::default());
+    topic.group_becomes("PreparingRebalance", 3).await;
+    // No event shows that it has heard of the rebalance, nor that it has begun to leave. If either
+    // takes longer than this, the test is merely easier.
+    let a_while = Duration::from_millis(500);
+    sleep(a_while).await;
+    empty_handed.shutdown("deploy");
+    empty_handed.app().stopping(Phase::Drain).await;
+    sleep(a_while).await;
+
+    release.cancel();
+    stop_cleanly(empty_handed).await;
+    topic.group_becomes("Stable", 2).await;
+    stop_cleanly(third).await;
+    stop_cleanly(holder).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_spare_member_under_the_consumer_protocol_holds_nobody_up() {
+    let mut topic = Topic::on_kafka(1).await;
+    topic.config.set("group.protocol", "consumer");
+    let log = Log::default();
+    let owner = topic.record_in(&log);
+    topic.fill(1).await;
+    log.reaches(1).await;
+    let spare = topic.record_in(&log);
+    // No event shows that it has joined. If it has not, the test is merely easier.
+    sleep(Duration::from_secs(1)).await;
+    stop_cleanly(spare).await;
+    // A spare that had not left would get the partition now.
+    stop_cleanly(owner).await;
+
+    let next = topic.record_in(&log);
+    topic.fill(1).await;
+    log.reaches(2).await;
+    stop_cleanly(next).await;
+    log.assert_exactly(&topic, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_static_member_keeps_its_place_even_with_no_partition() {
+    let mut topic = Topic::on_kafka(1).await;
+    topic.config.set("heartbeat.interval.ms", "100");
+    let members = ["a", "b"].map(|instance| {
+        topic.config.set("group.instance.id", instance);
+        topic.record_in(&Log::default())
+    });
+    topic.config.remove("group.instance.id");
+    topic.group_becomes("Stable", 2).await;
+    for member in members {
+        stop_cleanly(member).await;
+    }
+    topic.group_becomes("Stable", 2).await;
+}
