@@ -20,7 +20,7 @@ pub mod websocket;
 use bytes::Bytes;
 
 pub use load::{Load, Record, Reuse, next_id};
-pub use outcome::Outcome;
+pub use outcome::{Declined, Outcome};
 pub use target::{Io, Protocol, Stream, Target, tls_config};
 
 /// A request whose URI is a path and query. The connection supplies `Host` and `Content-Length`.

@@ -48,3 +48,15 @@ impl fmt::Display for Outcome {
         }
     }
 }
+
+/// Why a stream did not open, inside an [`std::io::Error`]: the server answered with this status.
+#[derive(Clone, Copy, Debug)]
+pub struct Declined(pub StatusCode);
+
+impl fmt::Display for Declined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the status is {}", self.0)
+    }
+}
+
+impl std::error::Error for Declined {}

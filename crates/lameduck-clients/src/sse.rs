@@ -7,7 +7,7 @@ use http::HeaderValue;
 use http::header::{ACCEPT, CONTENT_TYPE};
 
 use crate::http1::Connection;
-use crate::{Request, Target};
+use crate::{Declined, Request, Target};
 
 /// How much of one event is kept. The rest is read and dropped.
 const MAX_EVENT: usize = 64 * 1024;
@@ -42,7 +42,7 @@ impl Events {
         connection.send(&request).await?;
         let head = connection.head().await?;
         if head.status != 200 {
-            return Err(io::Error::other(format!("the status is {}", head.status)));
+            return Err(io::Error::other(Declined(head.status)));
         }
         let content_type = head.headers.get(CONTENT_TYPE);
         if !content_type.is_some_and(|value| value.as_bytes().starts_with(TYPE.as_bytes())) {

@@ -5,10 +5,11 @@ use std::io;
 use futures_util::StreamExt;
 use http::HeaderMap;
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Error;
 pub use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
-use crate::{Protocol, Stream, Target};
+use crate::{Declined, Protocol, Stream, Target};
 
 /// An open WebSocket: a `Stream` and `Sink` of [`Message`].
 pub type WebSocket = WebSocketStream<Stream>;
@@ -36,7 +37,10 @@ pub async fn open_with(target: &Target, path: &str, headers: HeaderMap) -> io::R
     let stream = target.connect(Protocol::Http1).await?;
     let (socket, _) = tokio_tungstenite::client_async(request, stream)
         .await
-        .map_err(io::Error::other)?;
+        .map_err(|error| match error {
+            Error::Http(response) => io::Error::other(Declined(response.status())),
+            error => io::Error::other(error),
+        })?;
     Ok(socket)
 }
 

@@ -10,7 +10,7 @@ use lameduck_clients::health::{self, Call, NOT_SERVING};
 use lameduck_clients::sse::{self, Events};
 use lameduck_clients::websocket::{self, Message};
 use lameduck_clients::{
-    Load, Outcome, Protocol, Record, Request, Reuse, Target, get, http2, next_id, post,
+    Declined, Load, Outcome, Protocol, Record, Request, Reuse, Target, get, http2, next_id, post,
 };
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -174,6 +174,9 @@ async fn statuses(target: &Target, request: Request) -> Result<Vec<u8>, Outcome>
         true => Outcome::Refused(error.to_string()),
         false => lost(error),
     })?;
+    if !response.status().is_success() {
+        return Err(Outcome::Rejected(response.status()));
+    }
     let (mut call, mut statuses) = (Call::new(response).map_err(lost)?, Vec::new());
     while let Some(status) = call.next().await.map_err(lost)? {
         statuses.push(status);
@@ -185,9 +188,12 @@ async fn statuses(target: &Target, request: Request) -> Result<Vec<u8>, Outcome>
 }
 
 fn unopened(error: io::Error) -> Outcome {
-    match error.kind() {
-        ErrorKind::ConnectionRefused => Outcome::Refused(error.to_string()),
-        _ => lost(error),
+    match error.downcast() {
+        Ok(Declined(status)) => Outcome::Rejected(status),
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+            Outcome::Refused(error.to_string())
+        }
+        Err(error) => lost(error),
     }
 }
 
