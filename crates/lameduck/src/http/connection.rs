@@ -167,8 +167,15 @@ impl Connection {
         let wire = TokioIo::new(Wire(Arc::clone(&self.link)));
         let mut hyper = pin!(settings.serve_connection(wire, exchanges));
 
-        let mut going_away = false;
+        let (mut going_away, mut gave_way) = (false, false);
         poll_fn(|cx| {
+            // tokio runs this task straight after the stream that woke it, which makes a system
+            // call of each response. Behind the streams that are ready to run, one carries them all.
+            gave_way = !gave_way && self.link.lock().queued > 0;
+            if gave_way {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             if !going_away && self.patience.poll_drain(cx) {
                 going_away = true;
                 hyper.as_mut().graceful_shutdown();

@@ -87,6 +87,7 @@ impl<H: Handler> Exchanges<H> {
         }
         shared.requests += 1;
         shared.live += 1;
+        shared.queued += u32::from(self.link.http2);
         shared.heard = false;
         let size = request.body().size_hint().upper();
         shared.uploading = size.is_none_or(|size| size > SMALL_BODY);
@@ -169,6 +170,9 @@ impl<H: Handler> Future for Answer<H> {
             // This code tells an HTTP/2 client that the request was not run, and is safe to retry.
             return Poll::Ready(Err(h2::Error::from(h2::Reason::REFUSED_STREAM).into()));
         };
+        if live.link.http2 && !this.started {
+            live.link.lock().queued -= 1;
+        }
         let mut response = match &mut this.source {
             Source::Canned(canned) => Response::from(*canned),
             Source::Handler(handling) => {

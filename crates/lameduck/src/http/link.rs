@@ -33,6 +33,8 @@ pub(super) struct Shared {
     /// What was read to tell the protocol, and is yet to be given to hyper.
     unread: Bytes,
     pub(super) requests: u64,
+    /// How many HTTP/2 streams have a task that is yet to run.
+    pub(super) queued: u32,
     pub(super) live: u32,
     /// How many of the live requests have endless responses.
     pub(super) endless: u32,
@@ -82,6 +84,7 @@ impl Link {
             transport,
             unread,
             requests: 0,
+            queued: 0,
             live: 0,
             endless: 0,
             streamed: false,
