@@ -90,14 +90,17 @@ impl Family {
         }
     }
 
-    /// Passes a signal to the service.
-    pub(super) fn forward(&mut self, signal: Signal) {
-        let zombies = self.look().into_iter().filter(|process| process.is_zombie);
+    /// Passes a signal to the service. A stop signal reaches the reader of a pipeline later, through
+    /// [`stop_orphans`](Self::stop_orphans).
+    pub(super) fn forward(&mut self, signal: Signal, is_stop: bool) {
+        let processes = self.look();
+        let zombies = processes.iter().filter(|process| process.is_zombie);
         self.zombies = zombies.map(|it| it.pid).collect();
         for (&pid, child) in &mut self.children {
-            match child.role {
-                Role::Service => child.send(signal, pid),
-                _ => child.role = Role::Bystander,
+            if child.role != Role::Service {
+                child.role = Role::Bystander;
+            } else if !child.is_reader() || (!is_stop && catches(&processes, pid, signal)) {
+                child.send(signal, pid);
             }
         }
     }
@@ -116,26 +119,14 @@ impl Family {
         }
     }
 
-    /// Tells each child that has not had `signal` to stop. The reader of a pipeline is left until
-    /// its writer has gone, who would otherwise die of SIGPIPE in mid-drain.
+    /// Tells each child that has not had `signal` to stop, unless it is still a reader.
     pub(super) fn stop_orphans(&mut self, signal: Signal) {
-        let descendants = self.look();
-        let children = descendants.iter().filter(|process| process.is_child());
-        let pipes: Vec<_> = children.clone().map(|it| it.pipes(&descendants)).collect();
-        for (process, own) in children.zip(&pipes) {
-            let child = self.children.entry(process.pid).or_default();
-            if child.sent.contains(&signal) {
-                continue;
-            }
-            match child.feed {
-                _ if pipes.iter().any(|other| other.lead_to(own)) => child.feed = Feed::Open,
-                Feed::Open => child.feed = Feed::Ended(Instant::now()),
-                Feed::Ended(at) if at.elapsed() < READER_ALLOWANCE => {}
-                Feed::Ended(_) | Feed::Never => {
-                    child.send(signal, process.pid);
-                    // One that has been suspended could not act on it.
-                    let _ = Signal::CONT.send(process.pid);
-                }
+        self.look();
+        for (&pid, child) in &mut self.children {
+            if !child.sent.contains(&signal) && !child.is_reader() {
+                child.send(signal, pid);
+                // One that has been suspended could not act on it.
+                let _ = Signal::CONT.send(pid);
             }
         }
     }
@@ -188,24 +179,43 @@ impl Family {
 
     /// Gives those who took a wrapper's place the signal that it failed to pass on.
     pub(super) fn redeliver(&mut self, signal: Signal) {
+        let processes = self.look();
         for (&pid, child) in &mut self.children {
-            if child.role == Role::Service && !child.sent.contains(&signal) {
+            let is_owed = child.role == Role::Service && !child.sent.contains(&signal);
+            if is_owed && (!child.is_reader() || catches(&processes, pid, signal)) {
                 child.send(signal, pid);
             }
         }
     }
 
-    /// Returns init's descendants, having listed any children that are new.
+    /// Returns init's descendants, having listed any children that are new, and what feeds each.
     fn look(&mut self) -> Vec<Process> {
         let processes = self.table.descendants();
-        for process in processes.iter().filter(|process| process.is_child()) {
-            self.children.entry(process.pid).or_default();
+        let children = processes.iter().filter(|process| process.is_child());
+        let pipes: Vec<_> = children.clone().map(|it| it.pipes(&processes)).collect();
+        for (process, own) in children.zip(&pipes) {
+            let child = self.children.entry(process.pid).or_default();
+            if pipes.iter().any(|other| other.lead_to(own)) {
+                child.feed = Feed::Open;
+            } else if let Feed::Open = child.feed {
+                child.feed = Feed::Ended(Instant::now());
+            }
         }
         processes
     }
 }
 
 impl Child {
+    /// The reader of a pipeline is left until its writer has gone, who would otherwise die of
+    /// SIGPIPE in mid-drain.
+    fn is_reader(&self) -> bool {
+        match self.feed {
+            Feed::Never => false,
+            Feed::Open => true,
+            Feed::Ended(at) => at.elapsed() < READER_ALLOWANCE,
+        }
+    }
+
     fn send(&mut self, signal: Signal, pid: Pid) {
         self.sent.insert(signal);
         if let Err(error) = signal.send(pid) {
@@ -215,6 +225,10 @@ impl Child {
             ));
         }
     }
+}
+
+fn catches(processes: &[Process], pid: Pid, signal: Signal) -> bool {
+    (processes.iter()).any(|it| it.pid == pid && it.catches(signal))
 }
 
 fn is_in_our_group(pid: Pid) -> bool {

@@ -86,7 +86,7 @@ impl<'a> Supervisor<'a> {
 
     fn receive(&mut self, signal: Signal) {
         if !self.is_stop(signal) {
-            return self.family.forward(signal);
+            return self.family.forward(signal, false);
         }
         // INT is a person, who does not want to wait for a load balancer.
         let is_held = signal == Signal::TERM || signal == self.args.stop_signal;
@@ -102,7 +102,7 @@ impl<'a> Supervisor<'a> {
 
     fn stop(&mut self, signal: Signal) {
         self.enter(State::Stopping(signal));
-        self.family.forward(signal);
+        self.family.forward(signal, true);
     }
 
     fn enter(&mut self, state: State) {

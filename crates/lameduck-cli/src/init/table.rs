@@ -26,6 +26,7 @@ pub(super) struct Process {
     /// The entry of the child of init that it descends from, or is.
     branch: i32,
     ignored: u128,
+    caught: u128,
 }
 
 /// The inodes of the pipe that a child of init reads, and of those that its branch writes to.
@@ -45,6 +46,7 @@ struct Status {
     is_zombie: bool,
     /// A bit for each signal, the lowest for number 1.
     ignored: u128,
+    caught: u128,
 }
 
 impl Table {
@@ -79,6 +81,7 @@ impl Table {
                     entry: child.entry,
                     branch,
                     ignored: child.ignored,
+                    caught: child.caught,
                 }));
             }
         }
@@ -93,6 +96,10 @@ impl Process {
 
     pub(super) fn ignores(&self, signal: Signal) -> bool {
         self.ignored & (1 << (signal.0 - 1)) != 0
+    }
+
+    pub(super) fn catches(&self, signal: Signal) -> bool {
+        self.caught & (1 << (signal.0 - 1)) != 0
     }
 
     pub(super) fn pipes(&self, descendants: &[Self]) -> Pipes {
@@ -132,6 +139,7 @@ impl Status {
         let text = fs::read(format!("/proc/{entry}/status")).ok()?;
         let text = String::from_utf8_lossy(&text);
         let field = |name| text.lines().find_map(|line| line.strip_prefix(name));
+        let mask = |name| u128::from_str_radix(field(name)?, 16).ok();
         // A kernel built without PID namespaces has no `NSpid`.
         let pids = field("NSpid:\t").or(field("Pid:\t"))?.split_whitespace();
         Some(Self {
@@ -141,9 +149,8 @@ impl Status {
             pids: pids.filter_map(|pid| pid.parse().ok()).collect(),
             // The state is the main thread's, and others may be running still.
             is_zombie: field("State:\t")?.starts_with('Z') && field("Threads:\t") == Some("1"),
-            ignored: field("SigIgn:\t")
-                .and_then(|mask| u128::from_str_radix(mask, 16).ok())
-                .unwrap_or(0),
+            ignored: mask("SigIgn:\t").unwrap_or(0),
+            caught: mask("SigCgt:\t").unwrap_or(0),
         })
     }
 }

@@ -62,6 +62,9 @@ in_both_places! {
     an_orphan_that_comes_unannounced_is_stopped_too
     the_reader_of_a_pipeline_lasts_as_long_as_its_writer
     a_reader_that_is_orphaned_before_its_writer_lasts_as_long
+    the_reader_of_a_pipeline_outlasts_a_repeated_term
+    the_reader_of_a_pipeline_outlasts_reloads
+    a_reader_that_handles_reloads_gets_them
     the_reader_of_a_pipeline_is_stopped_if_it_stays
     an_orphan_that_reads_its_own_worker_is_stopped
     a_suspended_server_is_woken_to_stop
@@ -231,6 +234,33 @@ fn a_reader_that_is_orphaned_before_its_writer_lasts_as_long(place: Place) {
     init.release();
     init.expect("a drained");
     assert_eq!(init.end().status, 7);
+}
+
+fn the_reader_of_a_pipeline_outlasts_a_repeated_term(place: Place) {
+    let second = "second() { echo last; exit 7; }";
+    let writer = format!("{second}; trap 'trap second TERM; echo again' TERM; echo a ready; idle");
+    let mut init = serving(place, &[], &format!("({writer}) | cat"));
+    init.signal(Signal::TERM);
+    init.expect("again");
+    init.signal(Signal::TERM);
+    init.expect("last");
+    assert_eq!(init.end().status, 7);
+}
+
+fn the_reader_of_a_pipeline_outlasts_reloads(place: Place) {
+    let mut init = serving(place, &[], "server a 7 | cat");
+    init.expect_to_reach("a");
+    // The first came by way of the shell's death, and this one comes directly.
+    init.signal(Signal::HUP);
+    assert_eq!(drain(init), 7);
+}
+
+fn a_reader_that_handles_reloads_gets_them(place: Place) {
+    let writer = "(trap '' HUP; echo writer ready >&2; exec sleep 30)";
+    let mut init = serving(place, &[], &format!("{writer} | server a 7"));
+    init.expect("writer ready");
+    init.expect_to_reach("a");
+    assert_eq!(drain(init), 7);
 }
 
 fn the_reader_of_a_pipeline_is_stopped_if_it_stays(place: Place) {
