@@ -17,7 +17,7 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::{ClientConfig, ClientContext, Offset};
 
 use crate::context::Context;
-use crate::driver::{self, Plan};
+use crate::driver::{self, Plan, Protocol};
 use crate::member::Member;
 use crate::shared::Shared;
 
@@ -75,7 +75,12 @@ impl Consumer {
     pub fn new(config: &ClientConfig, topics: impl IntoIterator<Item: Into<String>>) -> Self {
         let mut config = config.clone();
         for (key, value) in DEFAULTS {
-            if config.get(key).is_none() {
+            // librdkafka takes a topic's setting in either spelling, and in no fixed order.
+            if config
+                .get(key)
+                .or(config.get(&format!("topic.{key}")))
+                .is_none()
+            {
                 config.set(key, value);
             }
         }
@@ -134,11 +139,14 @@ impl<C: ClientContext + 'static> Consumer<C> {
         self.check()?;
         let settings = self.config.create_native_config()?;
         let instance = self.config.get("group.instance.id");
-        let is_static = instance.is_some_and(|id| !id.is_empty());
         let plan = Plan {
             topics: self.topics,
             commit_interval: commit_interval(&settings)?,
-            is_dynamic_classic: settings.get("group.protocol")? == "classic" && !is_static,
+            protocol: match settings.get("group.protocol")?.as_str() {
+                "classic" => Protocol::Classic,
+                _ => Protocol::Consumer,
+            },
+            is_static: instance.is_some_and(|id| !id.is_empty()),
         };
         let reset = reset(&settings)?;
         let scope = Scope::new(app, Phase::Drain, location)

@@ -4,8 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lameduck::State;
+use rdkafka::bindings::{
+    rd_kafka_consumer_group_metadata, rd_kafka_consumer_group_metadata_destroy,
+    rd_kafka_consumer_group_metadata_generation_id, rd_kafka_consumer_group_metadata_member_id,
+};
 use rdkafka::consumer::Consumer;
-use rdkafka::{ClientContext, Message, bindings};
+use rdkafka::{ClientContext, Message};
 
 use crate::context::Client;
 use crate::member::{BRISK_POLL, RETRY_PAUSE, may_pass};
@@ -13,15 +17,27 @@ use crate::shared::{Polled, Shared};
 
 /// rdkafka cannot interrupt a poll, so this is how late the thread may notice a change of state.
 const IDLE_POLL: Duration = Duration::from_millis(50);
-/// How long a stop may wait until librdkafka is able to leave.
-const LEAVE_LIMIT: Duration = Duration::from_secs(10);
+/// How long a stop waits to have joined, so that it can leave.
+const JOIN_LIMIT: Duration = Duration::from_secs(5);
+/// How long a stop waits for a rebalance to end, so that it can leave.
+const REBALANCE_LIMIT: Duration = Duration::from_secs(10);
+/// Either wait may be in vain after an error, such as a missing broker or topic.
+const LIMIT_AFTER_ERROR: Duration = Duration::from_secs(1);
+
+/// The setting `group.protocol`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Classic,
+    Consumer,
+}
 
 pub(crate) struct Plan {
     pub(crate) topics: Vec<String>,
     /// `None` if there is to be no commit until a partition is given up.
     pub(crate) commit_interval: Option<Duration>,
-    /// Whether its id comes from the broker, and ends with the process.
-    pub(crate) is_dynamic_classic: bool,
+    pub(crate) protocol: Protocol,
+    /// A member with a `group.instance.id` keeps its place in the group across a restart.
+    pub(crate) is_static: bool,
 }
 
 /// Consumes until told to stop, then finishes, commits and leaves the group.
@@ -38,8 +54,8 @@ pub(crate) fn run<C: ClientContext>(client: Arc<Client<C>>, plan: &Plan) {
 
     let work = format!("{}: leave group", driver.shared.name);
     let _busy = driver.client.context().member().scope.busy(work);
-    if has_subscribed && plan.is_dynamic_classic {
-        driver.prepare_to_leave();
+    if has_subscribed && !plan.is_static {
+        driver.prepare_to_leave(plan.protocol);
     }
     // `close_queue` would save up to 100 ms, but the drop would then log an error at every stop.
     drop(driver);
@@ -96,27 +112,28 @@ impl<C: ClientContext> Driver<C> {
 
     /// Gets librdkafka out of the two states in which it would close without a goodbye. The broker
     /// would then hold up the group for a whole session timeout.
-    fn prepare_to_leave(&mut self) {
-        let time_left = self.shared.app.time_left().unwrap_or_default();
-        let limit = Instant::now() + LEAVE_LIMIT.min(time_left / 2);
+    fn prepare_to_leave(&mut self, protocol: Protocol) {
+        // It may have asked to join, and have yet to hear the answer.
+        self.poll_while(JOIN_LIMIT, |client| !has_joined(client, protocol));
 
-        // It has asked to join, and has yet to hear its id. After an error, such as a missing
-        // broker or topic, it has probably not asked.
-        self.poll_while(limit, |client| !has_member_id(client));
-
-        // It is cooperative, and has no partition to revoke. Unsubscribing does say goodbye, and
-        // gives up the id, but only once any rebalance is over.
-        if self.client.assignment().is_ok_and(|it| it.count() == 0) {
+        // A cooperative member says goodbye when its last partition is revoked, so it has to have
+        // one. Unsubscribing says it too, but only once any rebalance is over.
+        let holds_none = self.client.assignment().is_ok_and(|it| it.count() == 0);
+        if protocol == Protocol::Classic && holds_none {
             self.client.unsubscribe();
             self.has_heard_error = false;
-            self.poll_while(limit, has_member_id);
+            self.poll_while(REBALANCE_LIMIT, |client| has_joined(client, protocol));
         }
     }
 
-    /// Gives up at `limit`, or if there has been an error.
-    fn poll_while(&mut self, limit: Instant, holds: impl Fn(&Client<C>) -> bool) {
-        while holds(&self.client) && !self.has_heard_error && Instant::now() < limit {
+    fn poll_while(&mut self, limit: Duration, holds: impl Fn(&Client<C>) -> bool) {
+        let began = Instant::now();
+        let mut limit = limit.min(self.shared.app.time_left().unwrap_or_default() / 2);
+        while holds(&self.client) && began.elapsed() < limit {
             self.poll(BRISK_POLL);
+            if self.has_heard_error {
+                limit = limit.min(LIMIT_AFTER_ERROR);
+            }
         }
     }
 
@@ -134,15 +151,22 @@ impl<C: ClientContext> Driver<C> {
     }
 }
 
-// rdkafka has no safe call for the member id.
+/// Whether librdkafka knows itself to be in the group, by its own test.
+// rdkafka's `ConsumerGroupMetadata` has no getters.
 #[allow(unsafe_code)]
-fn has_member_id<C: ClientContext>(client: &Client<C>) -> bool {
-    let native = client.client().native_ptr();
-    // SAFETY: `client` keeps `native` alive. The id is null, or a C string that is ours to free.
+fn has_joined<C: ClientContext>(client: &Client<C>, protocol: Protocol) -> bool {
+    // SAFETY: `client` keeps its pointer valid. The metadata is null, or a copy that is ours to
+    // destroy, and its member id is then a C string that lives as long as it does.
     unsafe {
-        let id = bindings::rd_kafka_memberid(native);
-        let has_one = !id.is_null() && *id != 0;
-        bindings::rd_kafka_mem_free(native, id.cast());
-        has_one
+        let metadata = rd_kafka_consumer_group_metadata(client.client().native_ptr());
+        if metadata.is_null() {
+            return false;
+        }
+        let has_joined = match protocol {
+            Protocol::Classic => *rd_kafka_consumer_group_metadata_member_id(metadata) != 0,
+            Protocol::Consumer => rd_kafka_consumer_group_metadata_generation_id(metadata) > 0,
+        };
+        rd_kafka_consumer_group_metadata_destroy(metadata);
+        has_joined
     }
 }

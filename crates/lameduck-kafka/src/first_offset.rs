@@ -17,6 +17,8 @@ use crate::shared::Shared;
 
 /// The other partitions of the assignment wait too, so one with no leader is left to librdkafka.
 const LIMIT: Duration = Duration::from_secs(5);
+/// A stop is not noticed while a request is waited for.
+const REQUEST_LIMIT: Duration = Duration::from_secs(2);
 
 /// Sets the offset of each partition in `assigned` that has no commit, to what `reset` is now.
 pub(crate) fn fill_in<C: ClientContext>(
@@ -25,43 +27,57 @@ pub(crate) fn fill_in<C: ClientContext>(
     reset: Offset,
     shared: &Shared,
 ) {
-    let limit = Instant::now() + LIMIT;
-    while assigned.count() > 0 && !shared.stop.is_cancelled() {
-        match try_to_fill_in(client, assigned, reset, limit) {
+    let began = Instant::now();
+    while !shared.stop.is_cancelled() {
+        match try_to_fill_in(client, assigned, reset) {
             Ok(()) => return,
-            Err(_) if Instant::now() + RETRY_PAUSE < limit => thread::sleep(RETRY_PAUSE),
+            Err(_) if began.elapsed() < LIMIT => thread::sleep(RETRY_PAUSE),
             Err(error) => {
                 let consumer = &*shared.name;
-                return tracing::warn!(consumer, %error, "cannot find where its partitions begin");
+                return tracing::warn!(consumer, %error, "cannot find where a partition begins");
             }
         }
     }
 }
 
+/// An error about one partition is returned only when the others have been dealt with.
 fn try_to_fill_in<C: ClientContext>(
     client: &Client<C>,
     assigned: &TopicPartitionList,
     reset: Offset,
-    limit: Instant,
 ) -> KafkaResult<()> {
-    let time_left = || limit.saturating_duration_since(Instant::now());
-    let committed = client.committed_offsets(assigned.clone(), time_left())?;
-    let mut wanted = TopicPartitionList::new();
-    for it in committed.elements() {
-        it.error()?;
-        if it.offset() == Offset::Invalid {
-            wanted.add_partition_offset(it.topic(), it.partition(), reset)?;
+    let mut unknown = TopicPartitionList::new();
+    for it in assigned.elements() {
+        if !matches!(it.offset(), Offset::Offset(_)) {
+            unknown.add_partition(it.topic(), it.partition());
         }
     }
-    if wanted.count() == 0 {
+    if unknown.count() == 0 {
         return Ok(());
     }
-    // The protocol spells the two ends of a partition as times, with the same numbers.
-    for found in client.offsets_for_times(wanted, time_left())?.elements() {
-        found.error()?;
-        if let Some(mut partition) = assigned.find_partition(found.topic(), found.partition()) {
-            partition.set_offset(found.offset())?;
+
+    let (mut uncommitted, mut result) = (TopicPartitionList::new(), Ok(()));
+    for it in client.committed_offsets(unknown, REQUEST_LIMIT)?.elements() {
+        if it.error().is_ok() && it.offset() == Offset::Invalid {
+            uncommitted.add_partition_offset(it.topic(), it.partition(), reset)?;
         }
+        result = result.and(it.error());
     }
-    Ok(())
+    if uncommitted.count() == 0 {
+        return result;
+    }
+
+    // The protocol spells the two ends of a partition as times, with the same numbers.
+    for it in client
+        .offsets_for_times(uncommitted, REQUEST_LIMIT)?
+        .elements()
+    {
+        if it.error().is_ok()
+            && let Some(mut partition) = assigned.find_partition(it.topic(), it.partition())
+        {
+            partition.set_offset(it.offset())?;
+        }
+        result = result.and(it.error());
+    }
+    result
 }

@@ -93,6 +93,34 @@ async fn a_partition_that_librdkafka_gives_up_on_fails_the_service() {
 }
 
 #[tokio::test]
+async fn a_reset_with_the_topic_prefix_is_not_overridden_by_the_default() {
+    let mut topic = Topic::on_mock(1);
+    topic.config.set("topic.auto.offset.reset", "error");
+    // Of two spellings, a different one would win from one client to the next.
+    for group in 0..8 {
+        topic.config.set("group.id", group.to_string());
+        let report = soon(topic.record_in(&Log::default()).stopped()).await;
+        assert_eq!(report.exit_code(), 1, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_partition_with_no_leader_does_not_stop_the_others() {
+    let topic = Topic::on_mock(2);
+    topic.fill(1).await;
+    topic.mock().partition_leader("t", 0, None).unwrap();
+    let log = Log::default();
+    let service = topic.record_in(&log);
+    log.reaches(1).await;
+    assert_eq!(log.entries(), [(1, 0)]);
+
+    topic.mock().partition_leader("t", 0, Some(1)).unwrap();
+    log.reaches(2).await;
+    stop_cleanly(service).await;
+    log.assert_exactly(&topic, 1);
+}
+
+#[tokio::test]
 async fn nothing_after_a_batch_that_cannot_be_decoded_is_handled() {
     const NONE: u8 = 0;
     const LZ4: u8 = 3;
@@ -181,11 +209,14 @@ async fn a_commit_that_is_forbidden_is_named() {
 
 #[tokio::test]
 async fn a_broker_that_was_never_there_does_not_hold_the_stop_up() {
-    let topic = Topic::on_mock(1);
-    topic.mock().broker_down(1).unwrap();
-    let service = topic.record_in(&Log::default());
-    assert!(service.ready().await);
-    stop_cleanly(service).await;
+    for protocol in ["classic", "consumer"] {
+        let mut topic = Topic::on_mock(1);
+        topic.config.set("group.protocol", protocol);
+        topic.mock().broker_down(1).unwrap();
+        let service = topic.serve(short_deadline(), async |_| {});
+        assert!(service.ready().await);
+        stop_cleanly(service).await;
+    }
 }
 
 struct PanicsAfter(Log);

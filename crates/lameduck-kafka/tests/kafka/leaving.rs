@@ -13,41 +13,67 @@ use crate::harness::{Log, Topic, soon, stop_cleanly};
 use crate::rebalance::Assignment;
 use crate::slow_link::slow_link;
 
-/// Shuts down when librdkafka's log tells of the first request to join.
-struct StopOnJoin(App);
+/// Shuts down when librdkafka's log has this text.
+struct StopAt(App, &'static str);
 
-impl ClientContext for StopOnJoin {
+impl ClientContext for StopAt {
     fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
-        if message.contains("Joining group") {
-            self.0.shutdown("joining");
+        if message.contains(self.1) {
+            self.0.shutdown("test");
         }
     }
+}
+
+/// Runs a member over a slow link until it logs `text`. Then the only partition's owner stops too,
+/// and a member that had not left would get the partition or hold up its move.
+async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
+    let mut topic = Topic::on_kafka(1).await;
+    topic.config.set("group.protocol", protocol);
+    if protocol == "classic" {
+        topic.config.set("heartbeat.interval.ms", "100");
+    }
+    let log = Log::default();
+    let owner = topic.record_in(&log);
+    topic.fill(1).await;
+    log.reaches(1).await;
+
+    let mut config = topic.config.clone();
+    let broker = config.get("bootstrap.servers").unwrap().parse().unwrap();
+    config.set("bootstrap.servers", slow_link(broker).to_string());
+    config.set("debug", "cgrp,protocol");
+    config.set_log_level(RDKafkaLogLevel::Debug);
+    let consumer = Consumer::new(&config, [&topic.name]);
+    let spare = Builder::new().start(async move |app| {
+        let consumer = consumer.with_context(StopAt(app.clone(), text));
+        Ok(consumer.start(&app, "spare", async |_| {})?)
+    });
+    let report = soon(spare.stopped()).await;
+    assert!(report.is_clean(), "{report}");
+    stop_cleanly(owner).await;
+
+    let next = topic.record_in(&log);
+    topic.fill(1).await;
+    log.reaches(2).await;
+    stop_cleanly(next).await;
+    log.assert_exactly(&topic, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: scripts/with-services"]
 async fn a_member_that_stops_as_it_joins_holds_nobody_up() {
-    let topic = Assignment::Eager.on_kafka().await;
-    let stayer = topic.record_in(&Log::default());
-    topic.group_becomes("Stable", 1).await;
-    let mut config = topic.config.clone();
-    let broker = config.get("bootstrap.servers").unwrap().parse().unwrap();
-    config.set("bootstrap.servers", slow_link(broker).to_string());
-    config.set("debug", "cgrp");
-    config.set_log_level(RDKafkaLogLevel::Debug);
+    stop_a_spare_member_at("Sent JoinGroupRequest", "classic").await;
+}
 
-    let consumer = Consumer::new(&config, [&topic.name]);
-    let brief = Builder::new().start(async move |app| {
-        let consumer = consumer.with_context(StopOnJoin(app.clone()));
-        Ok(consumer.start(&app, "brief", async |_| {})?)
-    });
-    let report = soon(brief.stopped()).await;
-    assert!(report.is_clean(), "{report}");
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_that_stops_as_it_joins_by_the_consumer_protocol_holds_nobody_up() {
+    stop_a_spare_member_at("Sent ConsumerGroupHeartbeatRequest", "consumer").await;
+}
 
-    let next = topic.record_in(&Log::default());
-    topic.group_becomes("Stable", 2).await;
-    stop_cleanly(next).await;
-    stop_cleanly(stayer).await;
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_with_no_partition_under_the_consumer_protocol_holds_nobody_up() {
+    stop_a_spare_member_at("Received ConsumerGroupHeartbeatResponse", "consumer").await;
 }
 
 /// A cooperative group whose first member holds every partition until `release`, and whose second
@@ -94,29 +120,6 @@ async fn a_member_with_no_partition_that_stops_in_a_rebalance_holds_nobody_up() 
     topic.group_becomes("Stable", 2).await;
     stop_cleanly(third).await;
     stop_cleanly(holder).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Kafka: scripts/with-services"]
-async fn a_spare_member_under_the_consumer_protocol_holds_nobody_up() {
-    let mut topic = Topic::on_kafka(1).await;
-    topic.config.set("group.protocol", "consumer");
-    let log = Log::default();
-    let owner = topic.record_in(&log);
-    topic.fill(1).await;
-    log.reaches(1).await;
-    let spare = topic.record_in(&log);
-    // No event shows that it has joined. If it has not, the test is merely easier.
-    sleep(Duration::from_secs(1)).await;
-    stop_cleanly(spare).await;
-    // A spare that had not left would get the partition now.
-    stop_cleanly(owner).await;
-
-    let next = topic.record_in(&log);
-    topic.fill(1).await;
-    log.reaches(2).await;
-    stop_cleanly(next).await;
-    log.assert_exactly(&topic, 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

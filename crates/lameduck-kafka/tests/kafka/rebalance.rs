@@ -133,7 +133,7 @@ async fn a_rebalance_during_the_search_for_a_first_offset_repeats_nothing() {
     mock.coordinator(group, 1).unwrap();
     mock.partition_leader(&topic.name, 0, Some(2)).unwrap();
     topic.fill(10).await;
-    // The third heartbeat revokes the partition while its leader has yet to say where it begins.
+    // The third heartbeat tells of a rebalance while the leader has yet to say where it begins.
     for (broker, millis) in [(1, 50), (2, 400)] {
         let delay = Duration::from_millis(millis);
         mock.broker_round_trip_time(broker, delay).unwrap();
