@@ -24,18 +24,18 @@ impl ClientContext for StopAt {
     }
 }
 
-/// Runs a member over a slow link until it logs `text`. Then the only partition's owner stops too,
-/// and a member that had not left would get the partition or hold up its move.
+/// Runs a member over a slow link until it logs `text`. Then the two partitions' owners give way
+/// to one member, which would have to share with any that had not left, or wait for it.
 async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
-    let mut topic = Topic::on_kafka(1).await;
+    let mut topic = Topic::on_kafka(2).await;
     topic.config.set("group.protocol", protocol);
     if protocol == "classic" {
         topic.config.set("heartbeat.interval.ms", "100");
     }
     let log = Log::default();
-    let owner = topic.record_in(&log);
+    let owners = [topic.record_in(&log), topic.record_in(&log)];
     topic.fill(1).await;
-    log.reaches(1).await;
+    log.reaches(2).await;
 
     let mut config = topic.config.clone();
     let broker = config.get("bootstrap.servers").unwrap().parse().unwrap();
@@ -49,11 +49,13 @@ async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
     });
     let report = soon(spare.stopped()).await;
     assert!(report.is_clean(), "{report}");
-    stop_cleanly(owner).await;
+    for owner in owners {
+        stop_cleanly(owner).await;
+    }
 
     let next = topic.record_in(&log);
     topic.fill(1).await;
-    log.reaches(2).await;
+    log.reaches(4).await;
     stop_cleanly(next).await;
     log.assert_exactly(&topic, 2);
 }
