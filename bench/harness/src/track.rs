@@ -16,7 +16,7 @@ const TASKS: usize = 100_000;
 
 pub(crate) fn measure() -> Result {
     table::head("Measure", &["ratio", "`track`", "`TaskTracker::spawn`"]);
-    let results = table::interleave(21, &[true, false], |ours| {
+    let results = table::interleave(101, &[true, false], |ours| {
         // From a task, as a handler would.
         let runtime = Runtime::new()?;
         Ok(runtime.block_on(runtime.spawn(nanoseconds_each(ours)))?)

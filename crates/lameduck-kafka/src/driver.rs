@@ -17,6 +17,10 @@ use crate::shared::{Polled, Shared};
 
 /// rdkafka cannot interrupt a poll, so this is how late the thread may notice a change of state.
 const IDLE_POLL: Duration = Duration::from_millis(50);
+/// How long the start tries to learn of its topics, before it subscribes anyway.
+const METADATA_LIMIT: Duration = Duration::from_secs(30);
+/// A stop is not noticed while a request is waited for.
+const METADATA_REQUEST_LIMIT: Duration = Duration::from_secs(1);
 /// How long a stop waits to have joined, so that it can leave.
 const JOIN_LIMIT: Duration = Duration::from_secs(5);
 /// How long a stop waits for a rebalance to end, so that it can leave.
@@ -48,7 +52,7 @@ pub(crate) fn run<C: ClientContext>(client: Arc<Client<C>>, plan: &Plan) {
         shared,
         has_heard_error: false,
     };
-    let has_subscribed = driver.subscribe_when_ready(&plan.topics);
+    let has_subscribed = driver.subscribe_when_ready(plan);
     driver.consume(plan.commit_interval);
     driver.finish();
 
@@ -68,16 +72,37 @@ struct Driver<C: ClientContext> {
 }
 
 impl<C: ClientContext> Driver<C> {
-    fn subscribe_when_ready(&mut self, topics: &[String]) -> bool {
+    fn subscribe_when_ready(&mut self, plan: &Plan) -> bool {
         while self.shared.app.state() == State::Starting && !self.shared.stop.is_cancelled() {
             self.poll(BRISK_POLL);
+        }
+        if plan.protocol == Protocol::Consumer {
+            self.learn_of(&plan.topics);
         }
         if self.shared.app.state() != State::Running {
             return false;
         }
-        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+        let topics: Vec<_> = plan.topics.iter().map(String::as_str).collect();
         let subscribed = self.client.subscribe(&topics);
         subscribed.map_err(|error| self.shared.fail(error)).is_ok()
+    }
+
+    /// While librdkafka looks up the topics of its first assignment, its heartbeats say that it holds
+    /// nothing, and the broker may give the same partitions to a second member. Topics that it
+    /// knows already leave no such gap.
+    fn learn_of(&mut self, topics: &[String]) {
+        let began = Instant::now();
+        for topic in topics.iter().filter(|topic| !topic.starts_with('^')) {
+            while self.shared.app.state() == State::Running
+                && began.elapsed() < METADATA_LIMIT
+                && (self
+                    .client
+                    .fetch_metadata(Some(topic), METADATA_REQUEST_LIMIT))
+                .is_err()
+            {
+                self.poll(RETRY_PAUSE);
+            }
+        }
     }
 
     fn consume(&mut self, commit_interval: Option<Duration>) {

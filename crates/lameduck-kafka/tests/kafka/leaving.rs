@@ -3,26 +3,12 @@
 
 use std::time::Duration;
 
-use lameduck::{App, Builder, CancellationToken, Handle, Phase};
-use lameduck_kafka::Consumer;
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
+use lameduck::{CancellationToken, Handle, Phase};
 use tokio::time::sleep;
 
-use crate::harness::{Log, Topic, soon, stop_cleanly};
+use crate::harness::{Log, Topic, stop_cleanly};
 use crate::rebalance::Assignment;
-use crate::slow_link::slow_link;
-
-/// Shuts down when librdkafka's log has this text.
-struct StopAt(App, &'static str);
-
-impl ClientContext for StopAt {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
-        if message.contains(self.1) {
-            self.0.shutdown("test");
-        }
-    }
-}
+use crate::slow_link::slow_member;
 
 /// Runs a member over a slow link until it logs `text`. Then the two partitions' owners give way
 /// to one member, which would have to share with any that had not left, or wait for it.
@@ -37,18 +23,7 @@ async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
     topic.fill(1).await;
     log.reaches(2).await;
 
-    let mut config = topic.config.clone();
-    let broker = config.get("bootstrap.servers").unwrap().parse().unwrap();
-    config.set("bootstrap.servers", slow_link(broker).to_string());
-    config.set("debug", "cgrp,protocol");
-    config.set_log_level(RDKafkaLogLevel::Debug);
-    let consumer = Consumer::new(&config, [&topic.name]);
-    let spare = Builder::new().start(async move |app| {
-        let consumer = consumer.with_context(StopAt(app.clone(), text));
-        Ok(consumer.start(&app, "spare", async |_| {})?)
-    });
-    let report = soon(spare.stopped()).await;
-    assert!(report.is_clean(), "{report}");
+    stop_cleanly(slow_member(&topic, &log, text).await).await;
     for owner in owners {
         stop_cleanly(owner).await;
     }

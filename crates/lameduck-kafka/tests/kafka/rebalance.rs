@@ -14,6 +14,7 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tokio::time::sleep;
 
 use crate::harness::{Log, Topic, soon, stop, stop_cleanly};
+use crate::slow_link::slow_member;
 
 const PARTITIONS: i32 = 6;
 
@@ -148,6 +149,22 @@ async fn a_rebalance_during_the_search_for_a_first_offset_repeats_nothing() {
     topic.fill(1).await;
     all.reaches(11).await;
     stop_cleanly(service).await;
+    all.assert_exactly(&topic, 11);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: scripts/with-services"]
+async fn a_member_that_joins_just_behind_another_gets_none_of_its_partitions_too_soon() {
+    let topic = Assignment::ConsumerProtocol.on_kafka().await;
+    topic.fill(10).await;
+    let all = Log::default();
+    let first = slow_member(&topic, &all, "Sent ConsumerGroupHeartbeatRequest").await;
+    let second = topic.record_in(&all);
+    all.reaches(60).await;
+    stop_cleanly(first).await;
+    topic.fill(1).await;
+    all.reaches(66).await;
+    stop_cleanly(second).await;
     all.assert_exactly(&topic, 11);
 }
 

@@ -1,14 +1,47 @@
-//! A proxy that delays a real broker's answers for one client.
+//! A member whose answers from a real broker are delayed, so that a test can act before one comes.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-const DELAY: Duration = Duration::from_millis(200);
+use lameduck::{Builder, CancellationToken, Handle};
+use lameduck_kafka::Consumer;
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+
+use crate::harness::{Log, Topic, soon};
+
+const DELAY: Duration = Duration::from_millis(300);
+
+/// Starts a member that records in `log`, and returns when librdkafka logs `text` for it.
+pub(crate) async fn slow_member(topic: &Topic, log: &Log, text: &'static str) -> Handle {
+    let mut config = topic.config.clone();
+    let broker = config.get("bootstrap.servers").unwrap().parse().unwrap();
+    config.set("bootstrap.servers", slow_link(broker).to_string());
+    config.set("debug", "protocol");
+    config.set_log_level(RDKafkaLogLevel::Debug);
+
+    let (seen, log) = (CancellationToken::new(), log.clone());
+    let consumer = Consumer::new(&config, [&topic.name]).with_context(LookOut(text, seen.clone()));
+    let handler = async move |message| log.add(&message);
+    let member = Builder::new().start(async move |app| Ok(consumer.start(&app, "slow", handler)?));
+    soon(seen.cancelled()).await;
+    member
+}
+
+struct LookOut(&'static str, CancellationToken);
+
+impl ClientContext for LookOut {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+        if message.contains(self.0) {
+            self.1.cancel();
+        }
+    }
+}
 
 /// Returns the address to use in place of `broker`, which must be on loopback.
-pub(crate) fn slow_link(broker: SocketAddr) -> SocketAddr {
+fn slow_link(broker: SocketAddr) -> SocketAddr {
     let listener = TcpListener::bind((broker.ip(), 0)).unwrap();
     let proxy = listener.local_addr().unwrap();
     thread::spawn(move || {
