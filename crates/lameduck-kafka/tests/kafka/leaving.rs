@@ -7,12 +7,12 @@ use lameduck::{CancellationToken, Handle, Phase};
 use tokio::time::sleep;
 
 use crate::harness::{Log, Topic, stop_cleanly};
+use crate::proxy::slow_joiner;
 use crate::rebalance::Assignment;
-use crate::slow_link::slow_member;
 
-/// Runs a member over a slow link until it logs `text`. Then the two partitions' owners give way
+/// Stops a member after so many requests to join. Then the two partitions' owners give way
 /// to one member, which would have to share with any that had not left, or wait for it.
-async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
+async fn stop_a_spare_member_after(requests: usize, protocol: &str) {
     let mut topic = Topic::on_kafka(2).await;
     topic.config.set("group.protocol", protocol);
     if protocol == "classic" {
@@ -23,7 +23,7 @@ async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
     topic.fill(1).await;
     log.reaches(2).await;
 
-    stop_cleanly(slow_member(&topic, &log, text).await).await;
+    stop_cleanly(slow_joiner(&topic, &log, requests).await).await;
     for owner in owners {
         stop_cleanly(owner).await;
     }
@@ -38,19 +38,19 @@ async fn stop_a_spare_member_at(text: &'static str, protocol: &str) {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: scripts/with-services"]
 async fn a_member_that_stops_as_it_joins_holds_nobody_up() {
-    stop_a_spare_member_at("Sent JoinGroupRequest", "classic").await;
+    stop_a_spare_member_after(1, "classic").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: scripts/with-services"]
 async fn a_member_that_stops_as_it_joins_by_the_consumer_protocol_holds_nobody_up() {
-    stop_a_spare_member_at("Sent ConsumerGroupHeartbeatRequest", "consumer").await;
+    stop_a_spare_member_after(1, "consumer").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: scripts/with-services"]
 async fn a_member_with_no_partition_under_the_consumer_protocol_holds_nobody_up() {
-    stop_a_spare_member_at("Received ConsumerGroupHeartbeatResponse", "consumer").await;
+    stop_a_spare_member_after(2, "consumer").await;
 }
 
 /// A cooperative group whose first member holds every partition until `release`, and whose second

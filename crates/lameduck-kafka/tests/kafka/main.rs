@@ -6,5 +6,5 @@ mod failures;
 mod harness;
 mod leaving;
 mod producer;
+mod proxy;
 mod rebalance;
-mod slow_link;

@@ -14,7 +14,7 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tokio::time::sleep;
 
 use crate::harness::{Log, Topic, soon, stop, stop_cleanly};
-use crate::slow_link::slow_member;
+use crate::proxy::slow_joiner;
 
 const PARTITIONS: i32 = 6;
 
@@ -158,7 +158,7 @@ async fn a_member_that_joins_just_behind_another_gets_none_of_its_partitions_too
     let topic = Assignment::ConsumerProtocol.on_kafka().await;
     topic.fill(10).await;
     let all = Log::default();
-    let first = slow_member(&topic, &all, "Sent ConsumerGroupHeartbeatRequest").await;
+    let first = slow_joiner(&topic, &all, 1).await;
     let second = topic.record_in(&all);
     all.reaches(60).await;
     stop_cleanly(first).await;
@@ -227,7 +227,7 @@ async fn newcomer_in_mid_handler(topic: Topic) {
     });
     // Nothing should happen now, so there is no event to wait for. A group that did not wait for
     // the handlers would have moved their partitions well within this time.
-    sleep(Duration::from_secs(2)).await;
+    sleep(Duration::from_secs(3)).await;
     assert_eq!(by_newcomer.entries(), []);
 
     release.cancel();

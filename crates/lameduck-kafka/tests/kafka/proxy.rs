@@ -1,0 +1,101 @@
+//! A proxy to a real broker, which holds back the answer to a member's first request to join.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use lameduck::{Builder, Handle};
+use lameduck_kafka::Consumer;
+use tokio::sync::watch;
+
+use crate::harness::{Log, Topic, soon};
+
+/// Longer than the broker's heartbeat interval.
+const HOLD: Duration = Duration::from_millis(1500);
+/// The API keys of JoinGroup and ConsumerGroupHeartbeat.
+const JOINS: [[u8; 2]; 2] = [[0, 11], [0, 68]];
+
+/// Starts a member that records in `log`, and returns when it has sent so many requests to join.
+/// Under the consumer protocol, every heartbeat counts as one.
+pub(crate) async fn slow_joiner(topic: &Topic, log: &Log, requests: usize) -> Handle {
+    let mut config = topic.config.clone();
+    let broker: SocketAddr = config.get("bootstrap.servers").unwrap().parse().unwrap();
+    let listener = TcpListener::bind((broker.ip(), 0)).unwrap();
+    let (joins, mut seen) = watch::channel(0);
+    let address = listener.local_addr().unwrap();
+    let proxy = Proxy {
+        broker,
+        address,
+        joins,
+    };
+    thread::spawn(move || {
+        for client in listener.incoming() {
+            proxy.connect(client.unwrap()).unwrap();
+        }
+    });
+
+    config.set("bootstrap.servers", address.to_string());
+    let (consumer, log) = (Consumer::new(&config, [&topic.name]), log.clone());
+    let handler = async move |message| log.add(&message);
+    let member = Builder::new().start(async move |app| Ok(consumer.start(&app, "slow", handler)?));
+    soon(seen.wait_for(|&seen| seen >= requests)).await.unwrap();
+    member
+}
+
+struct Proxy {
+    broker: SocketAddr,
+    address: SocketAddr,
+    joins: watch::Sender<usize>,
+}
+
+impl Proxy {
+    fn connect(&self, client: TcpStream) -> io::Result<()> {
+        let server = TcpStream::connect(self.broker)?;
+        let held_id = Arc::new(OnceLock::new());
+
+        let (joins, to_hold) = (self.joins.clone(), Arc::clone(&held_id));
+        pass_on(client.try_clone()?, server.try_clone()?, move |request| {
+            if JOINS.iter().any(|key| request.starts_with(key)) {
+                if *joins.borrow() == 0 {
+                    to_hold.get_or_init(|| request[4..8].to_vec());
+                }
+                joins.send_modify(|joins| *joins += 1);
+            }
+        });
+
+        let (real, ours) = (on_the_wire(self.broker), on_the_wire(self.address));
+        pass_on(server, client, move |answer| {
+            // A client goes wherever the broker says that it is.
+            while let Some(at) = answer.windows(real.len()).position(|it| it == real) {
+                answer[at..at + real.len()].copy_from_slice(&ours);
+            }
+            if held_id.get().is_some_and(|id| answer.starts_with(id)) {
+                thread::sleep(HOLD);
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Copies messages on a thread, by way of `inspect`.
+fn pass_on(mut from: TcpStream, mut to: TcpStream, inspect: impl Fn(&mut [u8]) + Send + 'static) {
+    thread::spawn(move || {
+        let mut pass_one = || {
+            let mut length = [0; 4];
+            from.read_exact(&mut length)?;
+            let mut message = vec![0; u32::from_be_bytes(length) as usize];
+            from.read_exact(&mut message)?;
+            inspect(&mut message);
+            to.write_all(&[&length, &*message].concat())
+        };
+        while pass_one().is_ok() {}
+        to.shutdown(Shutdown::Write)
+    });
+}
+
+fn on_the_wire(address: SocketAddr) -> Vec<u8> {
+    let (host, port) = (address.ip().to_string(), u32::from(address.port()));
+    [host.as_bytes(), &port.to_be_bytes()].concat()
+}
