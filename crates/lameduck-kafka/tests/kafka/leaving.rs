@@ -23,7 +23,8 @@ async fn stop_a_spare_member_after(requests: usize, protocol: &str) {
     topic.fill(1).await;
     log.reaches(2).await;
 
-    stop_cleanly(slow_joiner(&topic, &log, requests).await).await;
+    let spare = slow_joiner(&mut topic, requests, |it| it.record_in(&log)).await;
+    stop_cleanly(spare).await;
     for owner in owners {
         stop_cleanly(owner).await;
     }

@@ -6,22 +6,25 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
-use lameduck::{Builder, Handle};
-use lameduck_kafka::Consumer;
+use lameduck::Handle;
 use tokio::sync::watch;
 
-use crate::harness::{Log, Topic, soon};
+use crate::harness::{Topic, soon};
 
 /// Longer than the broker's heartbeat interval.
 const HOLD: Duration = Duration::from_millis(1500);
+const SERVERS: &str = "bootstrap.servers";
 /// The API keys of JoinGroup and ConsumerGroupHeartbeat.
 const JOINS: [[u8; 2]; 2] = [[0, 11], [0, 68]];
 
-/// Starts a member that records in `log`, and returns when it has sent so many requests to join.
-/// Under the consumer protocol, every heartbeat counts as one.
-pub(crate) async fn slow_joiner(topic: &Topic, log: &Log, requests: usize) -> Handle {
-    let mut config = topic.config.clone();
-    let broker: SocketAddr = config.get("bootstrap.servers").unwrap().parse().unwrap();
+/// Starts a member with `start`, and returns when it has sent so many requests to join. Under the
+/// consumer protocol, every heartbeat counts as one.
+pub(crate) async fn slow_joiner(
+    topic: &mut Topic,
+    requests: usize,
+    start: impl FnOnce(&Topic) -> Handle,
+) -> Handle {
+    let broker: SocketAddr = topic.config.get(SERVERS).unwrap().parse().unwrap();
     let listener = TcpListener::bind((broker.ip(), 0)).unwrap();
     let (joins, mut seen) = watch::channel(0);
     let address = listener.local_addr().unwrap();
@@ -36,10 +39,9 @@ pub(crate) async fn slow_joiner(topic: &Topic, log: &Log, requests: usize) -> Ha
         }
     });
 
-    config.set("bootstrap.servers", address.to_string());
-    let (consumer, log) = (Consumer::new(&config, [&topic.name]), log.clone());
-    let handler = async move |message| log.add(&message);
-    let member = Builder::new().start(async move |app| Ok(consumer.start(&app, "slow", handler)?));
+    topic.config.set(SERVERS, address.to_string());
+    let member = start(topic);
+    topic.config.set(SERVERS, broker.to_string());
     soon(seen.wait_for(|&seen| seen >= requests)).await.unwrap();
     member
 }

@@ -155,11 +155,15 @@ async fn a_rebalance_during_the_search_for_a_first_offset_repeats_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: scripts/with-services"]
 async fn a_member_that_joins_just_behind_another_gets_none_of_its_partitions_too_soon() {
-    let topic = Assignment::ConsumerProtocol.on_kafka().await;
+    let mut topic = Assignment::ConsumerProtocol.on_kafka().await;
     topic.fill(10).await;
-    let all = Log::default();
-    let first = slow_joiner(&topic, &all, 1).await;
+    let (all, held, release) = (Log::default(), Log::default(), CancellationToken::new());
+    let first = slow_joiner(&mut topic, 1, |it| it.hold_at(0, (&held, &all), &release)).await;
     let second = topic.record_in(&all);
+    held.reaches(1).await;
+    // Two heartbeats, in which the second member would start on the partitions that are held.
+    sleep(Duration::from_secs(2)).await;
+    release.cancel();
     all.reaches(60).await;
     stop_cleanly(first).await;
     topic.fill(1).await;
