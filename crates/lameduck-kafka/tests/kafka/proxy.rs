@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use tokio::sync::watch;
 use crate::harness::{Topic, soon};
 
 /// Longer than the broker's heartbeat interval.
-const HOLD: Duration = Duration::from_millis(1500);
+pub(crate) const HOLD: Duration = Duration::from_millis(1500);
 const SERVERS: &str = "bootstrap.servers";
 /// The API keys of JoinGroup and ConsumerGroupHeartbeat.
 const JOINS: [[u8; 2]; 2] = [[0, 11], [0, 68]];
 
-/// Starts a member with `start`, and returns when it has sent so many requests to join. Under the
-/// consumer protocol, every heartbeat counts as one.
+/// Starts a member with `start`, and returns when the broker has dealt with so many of its requests
+/// to join. Under the consumer protocol, every heartbeat counts as one.
 pub(crate) async fn slow_joiner(
     topic: &mut Topic,
     requests: usize,
@@ -55,26 +55,28 @@ struct Proxy {
 impl Proxy {
     fn connect(&self, client: TcpStream) -> io::Result<()> {
         let server = TcpStream::connect(self.broker)?;
-        let held_id = Arc::new(OnceLock::new());
+        // A client has one such request open at a time.
+        let join_id = Arc::new(Mutex::new(None));
 
-        let (joins, to_hold) = (self.joins.clone(), Arc::clone(&held_id));
+        let asked = Arc::clone(&join_id);
         pass_on(client.try_clone()?, server.try_clone()?, move |request| {
             if JOINS.iter().any(|key| request.starts_with(key)) {
-                if *joins.borrow() == 0 {
-                    to_hold.get_or_init(|| request[4..8].to_vec());
-                }
-                joins.send_modify(|joins| *joins += 1);
+                *asked.lock().unwrap() = Some(request[4..8].to_vec());
             }
         });
 
         let (real, ours) = (on_the_wire(self.broker), on_the_wire(self.address));
+        let joins = self.joins.clone();
         pass_on(server, client, move |answer| {
             // A client goes wherever the broker says that it is.
             while let Some(at) = answer.windows(real.len()).position(|it| it == real) {
                 answer[at..at + real.len()].copy_from_slice(&ours);
             }
-            if held_id.get().is_some_and(|id| answer.starts_with(id)) {
-                thread::sleep(HOLD);
+            if join_id.lock().unwrap().as_deref() == Some(&answer[..4]) {
+                joins.send_modify(|joins| *joins += 1);
+                if *joins.borrow() == 1 {
+                    thread::sleep(HOLD);
+                }
             }
         });
         Ok(())

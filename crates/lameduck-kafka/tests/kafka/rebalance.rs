@@ -14,7 +14,7 @@ use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use tokio::time::sleep;
 
 use crate::harness::{Log, Topic, soon, stop, stop_cleanly};
-use crate::proxy::slow_joiner;
+use crate::proxy::{HOLD, slow_joiner};
 
 const PARTITIONS: i32 = 6;
 
@@ -160,9 +160,8 @@ async fn a_member_that_joins_just_behind_another_gets_none_of_its_partitions_too
     let (all, held, release) = (Log::default(), Log::default(), CancellationToken::new());
     let first = slow_joiner(&mut topic, 1, |it| it.hold_at(0, (&held, &all), &release)).await;
     let second = topic.record_in(&all);
-    held.reaches(1).await;
-    // Two heartbeats, in which the second member would start on the partitions that are held.
-    sleep(Duration::from_secs(2)).await;
+    // Two more heartbeats, in which the second member would start on partitions that are held.
+    sleep(HOLD + Duration::from_secs(2)).await;
     release.cancel();
     all.reaches(60).await;
     stop_cleanly(first).await;
