@@ -119,6 +119,8 @@ impl Soak {
 }
 
 fn burn() {
+    // As `scripts/soak` does for the testbed. On Linux it affects only this thread.
+    let _ = rustix::process::nice(10);
     loop {
         std::hint::black_box(());
     }
