@@ -45,7 +45,7 @@ const DEFAULTS: [(&str, &str); 3] = [
 ///   every earlier message of its partition.
 /// - **No repeats across clean stops and rebalances.** Before a partition is given up, its running
 ///   handler finishes and its offset is committed. This holds for eager and cooperative assignment,
-///   and for `group.protocol=consumer`.
+///   and for `group.protocol=consumer` unless a topic is a regular expression.
 /// - **In order** within a partition. Partitions run concurrently, one handler each.
 ///
 /// Messages are repeated after a crash, after a handler fails or is cut at the deadline, and when
