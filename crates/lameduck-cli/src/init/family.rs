@@ -16,7 +16,7 @@ use rustix::process::{Pid, WaitOptions, WaitStatus, wait};
 
 use super::say;
 use super::signals::Signal;
-use super::table::{Process, Table};
+use super::table::{Mask, Process, Table};
 
 /// How long the reader of a pipeline has to finish by itself once its writer is gone.
 const READER_ALLOWANCE: Duration = Duration::from_millis(500);
@@ -39,6 +39,7 @@ pub(super) struct Family {
 struct Child {
     role: Role,
     sent: HashSet<Signal>,
+    caught: Mask,
     feed: Feed,
 }
 
@@ -93,13 +94,12 @@ impl Family {
     /// Passes a signal to the service. A stop signal reaches the reader of a pipeline later, through
     /// [`stop_orphans`](Self::stop_orphans).
     pub(super) fn forward(&mut self, signal: Signal, is_stop: bool) {
-        let processes = self.look();
-        let zombies = processes.iter().filter(|process| process.is_zombie);
+        let zombies = self.look().into_iter().filter(|process| process.is_zombie);
         self.zombies = zombies.map(|it| it.pid).collect();
         for (&pid, child) in &mut self.children {
             if child.role != Role::Service {
                 child.role = Role::Bystander;
-            } else if !child.is_reader() || (!is_stop && catches(&processes, pid, signal)) {
+            } else if !child.is_spared(signal, is_stop) {
                 child.send(signal, pid);
             }
         }
@@ -110,7 +110,7 @@ impl Family {
     pub(super) fn forward_typed(&mut self, signal: Signal) {
         // Not one that ignores it, as a shell's background job does: that still needs stopping.
         let heard = (self.table.descendants().into_iter())
-            .filter(|process| is_in_our_group(process.pid) && !process.ignores(signal));
+            .filter(|process| is_in_our_group(process.pid) && !process.ignored.has(signal));
         self.heard.insert(signal, heard.map(|it| it.pid).collect());
         for (&pid, child) in &mut self.children {
             if child.role == Role::Service && !is_in_our_group(pid) {
@@ -179,10 +179,9 @@ impl Family {
 
     /// Gives those who took a wrapper's place the signal that it failed to pass on.
     pub(super) fn redeliver(&mut self, signal: Signal) {
-        let processes = self.look();
         for (&pid, child) in &mut self.children {
             let is_owed = child.role == Role::Service && !child.sent.contains(&signal);
-            if is_owed && (!child.is_reader() || catches(&processes, pid, signal)) {
+            if is_owed && !child.is_spared(signal, false) {
                 child.send(signal, pid);
             }
         }
@@ -195,6 +194,7 @@ impl Family {
         let pipes: Vec<_> = children.clone().map(|it| it.pipes(&processes)).collect();
         for (process, own) in children.zip(&pipes) {
             let child = self.children.entry(process.pid).or_default();
+            child.caught = process.caught;
             if pipes.iter().any(|other| other.lead_to(own)) {
                 child.feed = Feed::Open;
             } else if let Feed::Open = child.feed {
@@ -216,6 +216,11 @@ impl Child {
         }
     }
 
+    /// A reader is given no signal that would end it.
+    fn is_spared(&self, signal: Signal, is_stop: bool) -> bool {
+        self.is_reader() && (is_stop || !self.caught.has(signal))
+    }
+
     fn send(&mut self, signal: Signal, pid: Pid) {
         self.sent.insert(signal);
         if let Err(error) = signal.send(pid) {
@@ -225,10 +230,6 @@ impl Child {
             ));
         }
     }
-}
-
-fn catches(processes: &[Process], pid: Pid, signal: Signal) -> bool {
-    (processes.iter()).any(|it| it.pid == pid && it.catches(signal))
 }
 
 fn is_in_our_group(pid: Pid) -> bool {

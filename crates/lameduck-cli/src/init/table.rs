@@ -21,13 +21,17 @@ pub(super) struct Table {
 pub(super) struct Process {
     pub(super) pid: Pid,
     pub(super) is_zombie: bool,
+    pub(super) ignored: Mask,
+    pub(super) caught: Mask,
     name: String,
     entry: i32,
     /// The entry of the child of init that it descends from, or is.
     branch: i32,
-    ignored: u128,
-    caught: u128,
 }
+
+/// A bit for each signal, the lowest for number 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Mask(u128);
 
 /// The inodes of the pipe that a child of init reads, and of those that its branch writes to.
 #[derive(Debug)]
@@ -44,9 +48,8 @@ struct Status {
     /// Its number in each namespace, from that of `/proc` inwards.
     pids: Vec<i32>,
     is_zombie: bool,
-    /// A bit for each signal, the lowest for number 1.
-    ignored: u128,
-    caught: u128,
+    ignored: Mask,
+    caught: Mask,
 }
 
 impl Table {
@@ -77,11 +80,11 @@ impl Table {
                 found.extend(pid.map(|pid| Process {
                     pid,
                     is_zombie: child.is_zombie,
+                    ignored: child.ignored,
+                    caught: child.caught,
                     name: child.name,
                     entry: child.entry,
                     branch,
-                    ignored: child.ignored,
-                    caught: child.caught,
                 }));
             }
         }
@@ -92,14 +95,6 @@ impl Table {
 impl Process {
     pub(super) fn is_child(&self) -> bool {
         self.entry == self.branch
-    }
-
-    pub(super) fn ignores(&self, signal: Signal) -> bool {
-        self.ignored & (1 << (signal.0 - 1)) != 0
-    }
-
-    pub(super) fn catches(&self, signal: Signal) -> bool {
-        self.caught & (1 << (signal.0 - 1)) != 0
     }
 
     pub(super) fn pipes(&self, descendants: &[Self]) -> Pipes {
@@ -115,6 +110,12 @@ impl Process {
         let file = fs::read_link(format!("/proc/{}/fd/{fd}", self.entry)).ok()?;
         let inode = file.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?;
         inode.parse().ok()
+    }
+}
+
+impl Mask {
+    pub(super) fn has(self, signal: Signal) -> bool {
+        self.0 & (1 << (signal.0 - 1)) != 0
     }
 }
 
@@ -139,7 +140,7 @@ impl Status {
         let text = fs::read(format!("/proc/{entry}/status")).ok()?;
         let text = String::from_utf8_lossy(&text);
         let field = |name| text.lines().find_map(|line| line.strip_prefix(name));
-        let mask = |name| u128::from_str_radix(field(name)?, 16).ok();
+        let mask = |name| u128::from_str_radix(field(name)?, 16).ok().map(Mask);
         // A kernel built without PID namespaces has no `NSpid`.
         let pids = field("NSpid:\t").or(field("Pid:\t"))?.split_whitespace();
         Some(Self {
@@ -149,8 +150,8 @@ impl Status {
             pids: pids.filter_map(|pid| pid.parse().ok()).collect(),
             // The state is the main thread's, and others may be running still.
             is_zombie: field("State:\t")?.starts_with('Z') && field("Threads:\t") == Some("1"),
-            ignored: mask("SigIgn:\t").unwrap_or(0),
-            caught: mask("SigCgt:\t").unwrap_or(0),
+            ignored: mask("SigIgn:\t").unwrap_or_default(),
+            caught: mask("SigCgt:\t").unwrap_or_default(),
         })
     }
 }
