@@ -76,11 +76,8 @@ impl Consumer {
         let mut config = config.clone();
         for (key, value) in DEFAULTS {
             // librdkafka takes a topic's setting in either spelling, and in no fixed order.
-            if config
-                .get(key)
-                .or(config.get(&format!("topic.{key}")))
-                .is_none()
-            {
+            let spellings = [key, &format!("topic.{key}")];
+            if spellings.iter().all(|it| config.get(it).is_none()) {
                 config.set(key, value);
             }
         }

@@ -1,5 +1,6 @@
 //! The consumer's thread, from joining the group to leaving it.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::{ClientContext, Message};
 
 use crate::context::Client;
-use crate::member::{BRISK_POLL, RETRY_PAUSE, may_pass};
+use crate::member::{BRISK_POLL, RETRY_PAUSE};
 use crate::shared::{Polled, Shared};
 
 /// rdkafka cannot interrupt a poll, so this is how late the thread may notice a change of state.
@@ -93,14 +94,11 @@ impl<C: ClientContext> Driver<C> {
     fn learn_of(&mut self, topics: &[String]) {
         let began = Instant::now();
         for topic in topics.iter().filter(|topic| !topic.starts_with('^')) {
-            while self.shared.app.state() == State::Running
-                && began.elapsed() < METADATA_LIMIT
-                && (self
-                    .client
-                    .fetch_metadata(Some(topic), METADATA_REQUEST_LIMIT))
-                .is_err()
-            {
-                self.poll(RETRY_PAUSE);
+            while self.shared.app.state() == State::Running && began.elapsed() < METADATA_LIMIT {
+                match (self.client).fetch_metadata(Some(topic), METADATA_REQUEST_LIMIT) {
+                    Ok(_) => break,
+                    Err(_) => self.poll(RETRY_PAUSE),
+                }
             }
         }
     }
@@ -118,20 +116,14 @@ impl<C: ClientContext> Driver<C> {
         }
     }
 
-    /// Commits as handlers finish, so that a stuck one costs the others nothing. It keeps polling,
-    /// because a commit that a rebalance refused succeeds once the rebalance has been served.
+    /// Keeps polling, because a commit that a rebalance refused succeeds once that has been served.
     fn finish(&mut self) {
         loop {
-            let mut member = self.client.context().member();
-            let ended = member.lanes_have_ended();
-            let has_time = || self.shared.app.state() != State::Stopped;
-            let pause = match member.commit(&self.client) {
-                Ok(()) if !ended => BRISK_POLL,
-                Err(error) if !ended || (may_pass(&error) && has_time()) => RETRY_PAUSE,
-                committed => return member.forget(|_| true, committed),
-            };
-            drop(member);
-            self.poll(pause);
+            let step = self.client.context().member().wind_down(&self.client);
+            match step {
+                ControlFlow::Continue(pause) => self.poll(pause),
+                ControlFlow::Break(()) => return,
+            }
         }
     }
 

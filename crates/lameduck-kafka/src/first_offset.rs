@@ -56,6 +56,7 @@ fn try_to_fill_in<C: ClientContext>(
         return Ok(());
     }
 
+    // librdkafka fetches the commits again, because a number would lose their leader epochs.
     let (mut uncommitted, mut result) = (TopicPartitionList::new(), Ok(()));
     for it in client.committed_offsets(unknown, REQUEST_LIMIT)?.elements() {
         if it.error().is_ok() && it.offset() == Offset::Invalid {
@@ -68,10 +69,8 @@ fn try_to_fill_in<C: ClientContext>(
     }
 
     // The protocol spells the two ends of a partition as times, with the same numbers.
-    for it in client
-        .offsets_for_times(uncommitted, REQUEST_LIMIT)?
-        .elements()
-    {
+    let found = client.offsets_for_times(uncommitted, REQUEST_LIMIT)?;
+    for it in found.elements() {
         if it.error().is_ok()
             && let Some(mut partition) = assigned.find_partition(it.topic(), it.partition())
         {

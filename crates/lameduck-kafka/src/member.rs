@@ -8,12 +8,13 @@
 //! 4. Lanes hold the client alive, and all have ended before that thread drops it.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lameduck::Outcome;
 use lameduck::extend::Scope;
+use lameduck::{Outcome, State};
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
@@ -141,8 +142,20 @@ impl<C: ClientContext> Member<C> {
         }
     }
 
-    pub(crate) fn lanes_have_ended(&self) -> bool {
-        self.partitions.values().all(|it| it.lane.has_ended())
+    /// One step of a stop, and how long to wait before the next. It commits as handlers finish, so
+    /// that a stuck one costs the others nothing.
+    pub(crate) fn wind_down(&mut self, client: &Client<C>) -> ControlFlow<(), Duration> {
+        let ended = self.partitions.values().all(|it| it.lane.has_ended());
+        let committed = self.commit(client);
+        let has_time = self.shared.app.state() != State::Stopped;
+        ControlFlow::Continue(match &committed {
+            Ok(()) if !ended => BRISK_POLL,
+            Err(error) if !ended || (may_pass(error) && has_time) => RETRY_PAUSE,
+            _ => {
+                self.forget(|_| true, committed);
+                return ControlFlow::Break(());
+            }
+        })
     }
 
     fn is_running(&self, key: &Key) -> bool {
@@ -186,7 +199,7 @@ impl<C: ClientContext> Member<C> {
     }
 
     /// Drops partitions whose lanes have ended, and tells of any work that will be done again.
-    pub(crate) fn forget(&mut self, which: impl Fn(&Key) -> bool, last_commit: KafkaResult<()>) {
+    fn forget(&mut self, which: impl Fn(&Key) -> bool, last_commit: KafkaResult<()>) {
         let lost = self.uncommitted(&which);
         self.partitions.retain(|key, _| !which(key));
         if let Err(error) = last_commit
@@ -218,7 +231,7 @@ fn describe(offsets: &[(Key, i64)]) -> String {
 }
 
 /// Whether a commit that failed so may succeed if it is sent again.
-pub(crate) fn may_pass(error: &KafkaError) -> bool {
+fn may_pass(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
 
     matches!(
