@@ -1,11 +1,15 @@
-//! The HTTP/2 goodbye, with clients that answer it and clients that do not.
+//! HTTP/2: its goodbye, with clients that answer it and clients that do not, and its writes.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use lameduck::Builder;
+use lameduck::http::Session;
+use lameduck::{Builder, CancellationToken};
 use lameduck_clients::frames::{Connection, Frame, Kind};
 use lameduck_clients::http2::{self, Client};
 use lameduck_clients::{Protocol, get};
+use tokio_util::io::InspectWriter;
 
 use crate::support::*;
 
@@ -175,6 +179,33 @@ async fn stuck_and_unread_streams_are_cut_and_named() {
         service.cues.wait_for("sending").await;
         let report = service.report().await;
         assert_eq!(stragglers(&report)[..2], ["PUT /held", "GET /bytes/200000"]);
+    })
+    .await;
+}
+
+// With one worker, the order in which tasks run is fixed.
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn streams_that_are_ready_together_are_answered_in_a_few_writes() {
+    const STREAMS: u32 = 32;
+    let (all_sent, writes) = (CancellationToken::new(), Arc::new(AtomicU32::new(0)));
+    let (gate, counter) = (all_sent.clone(), Arc::clone(&writes));
+    let http = lenient().handshake(async move |socket| {
+        gate.cancelled().await;
+        let count = move |_: &[u8]| _ = counter.fetch_add(1, Relaxed);
+        Ok(Session::new(InspectWriter::new(socket, count)))
+    });
+    patiently(async {
+        let service = Service::start(Over::Unix, http).await;
+        let mut client = Connection::open(&service.target).await.unwrap();
+        for stream in (1..2 * STREAMS).step_by(2) {
+            client.send_headers(stream, "GET", "/", true).await.unwrap();
+        }
+        all_sent.cancel();
+        for _ in 0..STREAMS {
+            next(&mut client, Frame::ends_stream).await;
+        }
+        let writes = writes.load(Relaxed);
+        assert!(writes <= STREAMS / 4, "{writes} writes");
     })
     .await;
 }
