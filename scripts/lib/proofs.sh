@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What scripts/stops, soak, churn and interop share. Source it from the repository's root.
+# What the proofs' scripts share. Source it from the repository's root.
 
 # need PROGRAM:WHERE-IT-COMES-FROM...
 need() {
